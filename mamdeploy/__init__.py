@@ -1,0 +1,1 @@
+"""Export MAM, binary and pruned networks to small, fast, verified ONNX files."""

@@ -1,0 +1,25 @@
+"""The errors that mamdeploy raises on purpose. Each message names the cause."""
+
+
+class MamdeployError(Exception):
+    """Base of every error below; the command line prints it and exits 1."""
+
+
+class ModelError(MamdeployError):
+    """A model cannot be read, is inconsistent, or cannot be run."""
+
+
+class DataError(MamdeployError):
+    """Samples cannot be read, or do not fit the model."""
+
+
+class OutputError(MamdeployError):
+    """A result cannot be written."""
+
+
+class VerificationError(MamdeployError):
+    """A written model does not compute what it should."""
+
+
+class UsageError(MamdeployError):
+    """An argument is out of range or contradicts another; the command line exits 2."""

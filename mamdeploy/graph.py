@@ -1,0 +1,85 @@
+"""Small helpers over `onnx_ir`, the one graph type that flows through every stage."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import onnx_ir as ir
+from onnx_ir.passes import common as passes
+
+Array: TypeAlias = npt.NDArray[Any]
+# A known size, the name of a dynamic axis, or None for an axis that has neither.
+Dim: TypeAlias = int | str | None
+
+# The lowest pair that has the bitwise ops and that every runtime reads.
+BASE_OPSET = 18
+BASE_IR_VERSION = 8
+
+
+def constant(value: ir.Value | None) -> Array | None:
+    """The array behind an initializer or a Constant node, else None."""
+    if value is None or value.is_graph_input():
+        return None
+    tensor = ir.convenience.get_const_tensor(value)
+    return None if tensor is None else tensor.numpy()
+
+
+def add_constant(graph: ir.Graph, name: str, array: npt.ArrayLike) -> ir.Value:
+    """Register `array` as an initializer, under `name` or the first free variant of it."""
+    unique, count = name, len(graph.initializers)
+    while unique in graph.initializers:
+        unique, count = f"{name}_{count}", count + 1
+    tensor = ir.tensor(np.asarray(array, order="C"), name=unique)
+    value = ir.val(unique, tensor.dtype, tensor.shape, const_value=tensor)
+    graph.register_initializer(value)
+    return value
+
+
+def insert_node(
+    anchor: ir.Node, op_type: str, inputs: Sequence[ir.Value], attributes: Mapping[str, Any] | None = None
+) -> ir.Value:
+    """Put a standard node with one output just before `anchor`, and return that output."""
+    node = ir.node(op_type, inputs, attributes)
+    anchor.prepend(node)
+    return node.outputs[0]
+
+
+def replace_value(old: ir.Value, new: ir.Value) -> None:
+    """Make every reader of `old` read the fresh value `new`, which takes over its name, type and shape."""
+    old.replace_all_uses_with(new, replace_graph_outputs=True)
+    new.name, old.name = old.name, f"{old.name}_replaced"
+    new.type = old.type or new.type
+    new.shape = old.shape if old.shape is not None else new.shape
+
+
+def tidy(model: ir.Model) -> None:
+    """Drop what nothing reads and make names unique; inputs and outputs keep theirs."""
+    passes.RemoveUnusedNodesPass()(model)
+    passes.NameFixPass()(model)
+
+
+def dims(value: ir.Value) -> tuple[Dim, ...] | None:
+    """The shape of `value` in plain Python terms, or None where even the rank is unknown."""
+    if value.shape is None:
+        return None
+    return tuple(dim if isinstance(dim, int) else dim.value for dim in value.shape)
+
+
+def format_shape(shape: Sequence[Dim] | None) -> str:
+    if shape is None:
+        return "[...]"
+    return "[" + ", ".join("?" if dim is None else str(dim) for dim in shape) + "]"
+
+
+def describe(node: ir.Node) -> str:
+    """A node as messages name it."""
+    name = node.name or next((output.name for output in node.outputs if output.name), "")
+    return f"{node.op_type} node {name!r}"
+
+
+def layer_name(weight: ir.Value) -> str:
+    """What users call the layer that owns `weight`: `encoder.fc1.weight` belongs to `encoder.fc1`."""
+    return (weight.name or "layer").removesuffix(".weight")

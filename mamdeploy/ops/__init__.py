@@ -1,0 +1,53 @@
+"""The ops of the `ai.mamdeploy` domain, each defined once: schema, NumPy reference and standard-op body."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from mamdeploy.errors import ModelError
+from mamdeploy.graph import describe
+from mamdeploy.ops.definition import DOMAIN, DOMAIN_VERSION, Op
+from mamdeploy.ops.mam import MAM, mam_node
+from mamdeploy.ops.sign import SIGN
+
+__all__ = [
+    "DOMAIN",
+    "DOMAIN_VERSION",
+    "MAM",
+    "OPS",
+    "SIGN",
+    "Op",
+    "attach_bodies",
+    "check_nodes",
+    "custom_nodes",
+    "mam_node",
+]
+
+OPS = {op.name: op for op in (MAM, SIGN)}
+
+
+def custom_nodes(model: ir.Model) -> list[ir.Node]:
+    """The model's nodes of our domain, those in subgraphs included."""
+    return [node for node in model.graph.all_nodes() if node.domain == DOMAIN]
+
+
+def check_nodes(model: ir.Model) -> None:
+    """Refuse a model with an unknown or inconsistent node of our domain, and type the outputs of the others."""
+    version = model.opset_imports.get(DOMAIN, DOMAIN_VERSION)
+    if version > DOMAIN_VERSION:
+        raise ModelError(f"the model uses {DOMAIN} version {version}; upgrade mamdeploy to read it")
+    for node in custom_nodes(model):
+        if node.op_type not in OPS:
+            raise ModelError(f"{describe(node)} is not an op of {DOMAIN}; a newer mamdeploy may know it")
+        OPS[node.op_type].check(node)
+
+
+def attach_bodies(model: ir.Model) -> None:
+    """Give the model today's function for each of our ops that it uses, so that any runtime can run it."""
+    for identifier in [identifier for identifier in model.functions if identifier[0] == DOMAIN]:
+        del model.functions[identifier]
+    model.opset_imports.pop(DOMAIN, None)
+    for name in sorted({node.op_type for node in custom_nodes(model)}):
+        function = OPS[name].function(model.opset_imports[""])
+        model.functions[function.identifier()] = function
+        model.opset_imports[DOMAIN] = DOMAIN_VERSION
