@@ -1,0 +1,21 @@
+"""Loads foreign graphs, and replaces what they spell out in standard ops with our nodes."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from mamdeploy.graph import tidy
+from mamdeploy.recognize.loading import load_model
+from mamdeploy.recognize.mam import fuse_mam_layers
+from mamdeploy.recognize.skipped import Skipped
+
+__all__ = ["Skipped", "load_model", "recognize"]
+
+_FAMILIES = (fuse_mam_layers,)
+
+
+def recognize(model: ir.Model) -> list[Skipped]:
+    """Rewrite a model from `load_model` in place, and list what looked like a layer but was left alone."""
+    skipped = [entry for fuse in _FAMILIES for entry in fuse(model)]
+    tidy(model)
+    return skipped

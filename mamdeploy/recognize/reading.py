@@ -1,0 +1,147 @@
+"""Turns a file or a proto into a sorted graph that shares nothing with its source.
+
+Refuses anything but binary ONNX, undefined values, cycles, tensors whose data does not fit their shape,
+sparse tensors, and external data that is missing, short or outside the model's folder.
+"""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+
+from mamdeploy.errors import ModelError
+
+_PROTOBUF_LIMIT = 2**31
+# External tensors up to this size are read at once, since each mapping holds a file descriptor.
+_EAGER_BYTES = 4096
+
+
+def read(source: Path | onnx.ModelProto) -> ir.Model:
+    proto, folder = (source, None) if isinstance(source, onnx.ModelProto) else (_parse(source), source.parent)
+    if not proto.HasField("graph") or not proto.graph.output:
+        raise ModelError("it is not an ONNX model, or is truncated: it holds no graph with outputs")
+    if not proto.opset_import:
+        raise ModelError("it names no opset, so it is truncated or not a valid ONNX model")
+    _check_names(proto.graph, ChainMap())
+    try:
+        model = ir.serde.deserialize_model(proto)
+    except (ir.serde.SerdeError, ValueError, TypeError) as error:
+        raise ModelError(f"it is not a valid ONNX model: {root_cause(error)}") from error
+    try:
+        model.graph.sort()
+    except ValueError as error:
+        raise ModelError("its graph has a cycle") from error
+    for graph in (model.graph, *(function.graph for function in model.functions.values())):
+        _detach_tensors(graph, folder)
+    return model
+
+
+def root_cause(error: BaseException) -> str:
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return str(error).partition("\n")[0][:200]
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    try:
+        if path.is_dir():
+            raise ModelError("it is a folder, not an ONNX file")
+        with path.open("rb") as file:
+            _check_magic(file.read(8))
+        if path.stat().st_size >= _PROTOBUF_LIMIT:
+            raise ModelError("it is not an ONNX model: those keep anything over 2 GB in external data")
+        return onnx.load_model_from_string(path.read_bytes(), format="protobuf")
+    except FileNotFoundError as error:
+        raise ModelError("the file does not exist") from error
+    except OSError as error:
+        raise ModelError(f"the file cannot be read: {error.strerror}") from error
+    except DecodeError as error:
+        raise ModelError("it is not an ONNX model, or is truncated") from error
+
+
+def _check_magic(head: bytes) -> None:
+    if not head:
+        raise ModelError("the file is empty")
+    if head.startswith((b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")):
+        kind = "zip archive" if head.startswith(b"PK") else "pickle"
+        raise ModelError(
+            f"it is a PyTorch checkpoint or another {kind}, not an ONNX model; "
+            "export the network with torch.onnx.export"
+        )
+    if head[4:] == b"TFL3":
+        raise ModelError("it is a TFLite file, not an ONNX model")
+    if head == b"version ":
+        raise ModelError("it is a Git LFS pointer, not an ONNX model; fetch the file with git lfs pull")
+
+
+def _check_names(graph: onnx.GraphProto, outer: ChainMap[str, None]) -> None:
+    """Done on the proto because onnx_ir only logs an undefined value, and invents it."""
+    if graph.sparse_initializer:
+        raise ModelError("it holds sparse initializers, which are not supported; store them dense")
+    names = [value.name for value in graph.input] + [tensor.name for tensor in graph.initializer]
+    names += [name for node in graph.node for name in node.output]
+    defined = outer.new_child(dict.fromkeys(names))
+    for node in graph.node:
+        for name in node.input:
+            if name and name not in defined:
+                raise ModelError(f"{node.op_type} node {node.name!r} reads {name!r}, which nothing defines")
+        for attribute in node.attribute:
+            for subgraph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
+                _check_names(subgraph, defined)
+    for output in graph.output:
+        if output.name not in defined.maps[0]:
+            raise ModelError(f"graph {graph.name!r} has the output {output.name!r}, which nothing defines")
+
+
+def _detach_tensors(root: ir.Graph, folder: Path | None) -> None:
+    for graph in (root, *root.subgraphs()):
+        for value in graph.initializers.values():
+            assert value.const_value is not None
+            value.const_value = _detached(value.const_value, folder)
+        for node in graph:
+            for name, attribute in list(node.attributes.items()):
+                if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
+                    node.attributes[name] = ir.AttrTensor(name, _detached(attribute.as_tensor(), folder))
+
+
+def _detached(tensor: ir.TensorProtocol, folder: Path | None) -> ir.TensorProtocol:
+    """A tensor backed by a proto renames that proto with itself, and copies its data on every read."""
+    try:
+        if isinstance(tensor, ir.ExternalTensor):
+            _locate(tensor, folder)
+            if tensor.nbytes > _EAGER_BYTES:
+                return tensor
+            array = tensor.numpy().copy()
+            tensor.release()
+        elif tensor.dtype == ir.DataType.STRING:
+            return tensor
+        else:
+            array = tensor.numpy()
+        return ir.Tensor(array, tensor.dtype, name=tensor.name)
+    except (ValueError, TypeError, OSError) as error:
+        raise ModelError(f"the data of tensor {tensor.name!r} is unusable: {root_cause(error)}") from error
+
+
+def _locate(tensor: ir.ExternalTensor, folder: Path | None) -> None:
+    subject = f"the external data {str(tensor.location)!r} of tensor {tensor.name!r}"
+    if folder is None:
+        raise ModelError(f"{subject} is not loaded; pass the model's path instead")
+    folder = folder.resolve()
+    path = (folder / tensor.location).resolve()
+    if Path(tensor.location).is_absolute() or not path.is_relative_to(folder):
+        raise ModelError(f"{subject} lies outside the model's folder")
+    if not path.is_file():
+        raise ModelError(f"{subject} is missing; it belongs beside the model")
+    offset = tensor.offset or 0
+    if offset < 0 or tensor.length not in (None, tensor.nbytes):
+        raise ModelError(f"{subject} has an offset or length that does not fit the tensor")
+    if path.stat().st_size < offset + tensor.nbytes:
+        raise ModelError(f"{subject} is truncated: {offset + tensor.nbytes} bytes are needed")
+    tensor.base_dir = folder
+    # Mapping reads nothing, but makes onnx_ir's own objections (to links, say) surface now.
+    tensor.numpy()
+    tensor.release()
