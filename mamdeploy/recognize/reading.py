@@ -7,6 +7,7 @@ sparse tensors, and external data that is missing, short or outside the model's 
 from __future__ import annotations
 
 from collections import ChainMap
+from collections.abc import Iterable
 from pathlib import Path
 
 import onnx
@@ -85,16 +86,26 @@ def _check_names(graph: onnx.GraphProto, outer: ChainMap[str, None]) -> None:
     names = [value.name for value in graph.input] + [tensor.name for tensor in graph.initializer]
     names += [name for node in graph.node for name in node.output]
     defined = outer.new_child(dict.fromkeys(names))
+    _check_text(names)
     for node in graph.node:
+        _check_text([node.name, node.op_type, node.domain, *(attribute.name for attribute in node.attribute)])
         for name in node.input:
             if name and name not in defined:
                 raise ModelError(f"{node.op_type} node {node.name!r} reads {name!r}, which nothing defines")
         for attribute in node.attribute:
+            if not attribute.type:
+                raise ModelError(f"the attribute {attribute.name!r} of a {node.op_type} node has no type")
             for subgraph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
                 _check_names(subgraph, defined)
     for output in graph.output:
         if output.name not in defined.maps[0]:
             raise ModelError(f"graph {graph.name!r} has the output {output.name!r}, which nothing defines")
+
+
+def _check_text(names: Iterable[object]) -> None:
+    # protobuf hands over as bytes what it cannot decode.
+    if not all(isinstance(name, str) for name in names):
+        raise ModelError("it is corrupt: a name in it is not UTF-8 text")
 
 
 def _detach_tensors(root: ir.Graph, folder: Path | None) -> None:
@@ -111,18 +122,20 @@ def _detach_tensors(root: ir.Graph, folder: Path | None) -> None:
 def _detached(tensor: ir.TensorProtocol, folder: Path | None) -> ir.TensorProtocol:
     """A tensor backed by a proto renames that proto with itself, and copies its data on every read."""
     try:
+        if min(tensor.shape.numpy(), default=0) < 0 or tensor.dtype == ir.DataType.UNDEFINED:
+            raise ModelError(f"tensor {tensor.name!r} has a negative size or no element type")
         if isinstance(tensor, ir.ExternalTensor):
             _locate(tensor, folder)
             if tensor.nbytes > _EAGER_BYTES:
                 return tensor
             array = tensor.numpy().copy()
             tensor.release()
-        elif tensor.dtype == ir.DataType.STRING:
-            return tensor
         else:
             array = tensor.numpy()
-        return ir.Tensor(array, tensor.dtype, name=tensor.name)
-    except (ValueError, TypeError, OSError) as error:
+        return (
+            tensor if tensor.dtype == ir.DataType.STRING else ir.Tensor(array, tensor.dtype, name=tensor.name)
+        )
+    except (ValueError, TypeError, AssertionError, OSError) as error:
         raise ModelError(f"the data of tensor {tensor.name!r} is unusable: {root_cause(error)}") from error
 
 

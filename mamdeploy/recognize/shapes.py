@@ -107,7 +107,7 @@ class Shapes:
                 self._keep_rank(value)
             else:
                 self._record(value, shape)
-            if value in self._shapes and (shape is not None or not node.domain):
+            if value in self._shapes and value.type is not None and (shape is not None or not node.domain):
                 value.shape = ir.Shape(
                     [size if isinstance(size, int) else self._names.get(size) for size in self._shapes[value]]
                 )
@@ -235,6 +235,8 @@ class Shapes:
     def _infer_reshaping(self, node: ir.Node) -> _Partial | None:
         """The ops for which onnx gives up as soon as one size is dynamic."""
         op = standard_op(node)
+        if op == "ConstantOfShape" and (sizes := self.contents(node.inputs[0])) is not None:
+            return [None if isinstance(size, int) and size < 0 else size for size in sizes.flat]
         if op not in ("Flatten", "Reshape", "Expand", "Tile"):
             return None
         shape, contents = self[node.inputs[0]], self.contents(operand(node, 1))

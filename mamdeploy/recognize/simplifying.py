@@ -5,13 +5,22 @@ Random nodes, nodes with subgraphs and nodes of other domains are never merged.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable
 
 import numpy as np
 import onnx_ir as ir
 
 from mamdeploy.graph import Array, add_constant, constant, replace_value
-from mamdeploy.recognize.editing import operands, remove, replace_with_constant, standard_op, subgraphs
+from mamdeploy.recognize.editing import (
+    integer,
+    operand,
+    operands,
+    remove,
+    replace_with_constant,
+    standard_op,
+    subgraphs,
+)
 from mamdeploy.recognize.evaluating import can_evaluate, evaluate
 from mamdeploy.recognize.shapes import SMALL, Shapes, find_schema
 from mamdeploy.recognize.sizes import constant_target, static
@@ -22,6 +31,7 @@ def simplify(model: ir.Model) -> None:
     seen: dict[Hashable, ir.Node] = {}
     for node in shapes.walk(model.graph):
         _resolve_cast_like(node)
+        _resolve_sequence_at(model.graph, node, shapes)
         shapes.infer(node)
         if _is_identity(node):
             _remove_identity(node)
@@ -52,10 +62,39 @@ def _resolve_cast_like(node: ir.Node) -> None:
             node.resize_inputs(1)
 
 
+def _resolve_sequence_at(graph: ir.Graph, node: ir.Node, shapes: Shapes) -> None:
+    """Turn a piece of a SplitToSequence, which is how PyTorch exports `chunk`, into a Slice."""
+    if standard_op(node) != "SequenceAt" or len(operands(node)) != 2:
+        return
+    split, position = operands(node)[0].producer(), constant(node.inputs[1])
+    if split is None or standard_op(split) != "SplitToSequence" or position is None or position.size != 1:
+        return
+    shape, lengths, axis = shapes[split.inputs[0]], constant(operand(split, 1)), integer(split, "axis", 0)
+    if shape is None or lengths is None or not -len(shape) <= axis < len(shape) or not lengths.any():
+        return
+    size, index = shape[axis], position.item()
+    if not isinstance(size, int):
+        return
+    bounds = [0, *np.cumsum(lengths).tolist()] if lengths.ndim else [*range(0, size, lengths.item()), size]
+    pieces = list(itertools.pairwise(bounds))
+    if -len(pieces) <= index < len(pieces):
+        node.op_type = "Slice"
+        node.resize_inputs(4)
+        node.replace_input_with(0, split.inputs[0])
+        for place, number in enumerate((*pieces[index], axis), start=1):
+            argument = add_constant(graph, f"{node.outputs[0].name}_{place}", np.array([number], np.int64))
+            node.replace_input_with(place, argument)
+
+
 def _is_identity(node: ir.Node) -> bool:
-    if standard_op(node) == "Cast":
-        return operands(node)[0].dtype == node.attributes.get_int("to")
-    return standard_op(node) == "Identity"
+    op, inputs = standard_op(node), operands(node)
+    if op == "Cast":
+        return inputs[0].dtype == node.attributes.get_int("to")
+    if op == "Slice" and all(value.const_value is not None for value in inputs[1:]):
+        starts, ends, _, steps = (constant(operand(node, index)) for index in range(1, 5))
+        is_endless = ends is not None and np.all(ends == np.iinfo(np.int64).max)
+        return bool(is_endless and np.all(starts == 0) and (steps is None or np.all(steps == 1)))
+    return op == "Identity"
 
 
 def _remove_identity(node: ir.Node) -> None:

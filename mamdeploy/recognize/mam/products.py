@@ -61,7 +61,7 @@ class Products:
     @property
     def is_matrix(self) -> bool:
         """Whether there are several neurons and several features, which a mere scaling never has."""
-        return min(self.weight.shape) > 1
+        return 1 not in self.weight.shape
 
     def sliced(self, axis: int, part: slice) -> Products | None:
         runs = self.layout[axis]
@@ -154,7 +154,7 @@ def _output_axes(node: ir.Node, left: Shape, right: Shape) -> list[list[int | No
     op = standard_op(node)
     if op == "MatMul" and not (min(len(left), len(right)) >= 2 and left[-1] == right[-2] == 1):
         return None
-    equation = node.attributes.get_string("equation", "") if op == "Einsum" else "...,..."
+    equation = node.attributes["equation"].value if op == "Einsum" else "...,..."
     sides, arrow, result = str(equation).replace(" ", "").partition("->")
     if sides.count(",") != 1:
         return None

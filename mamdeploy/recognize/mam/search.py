@@ -31,6 +31,8 @@ _ALTERATIONS = (
     *REARRANGEMENTS,
     "Slice",
     "Split",
+    "SplitToSequence",
+    "SequenceAt",
     "Neg",
     "Add",
     "Sub",
@@ -170,11 +172,7 @@ class Search:
     def _continue_sum(self, node: ir.Node) -> Sum | None:
         op = node.op_type
         if (negated := self._sums.get(negated_operand(node))) and negated.terms:
-            rank = (
-                max(len(self._shapes[value] or ()) for value in operands(node) if value not in self._sums)
-                if op != "Neg"
-                else 0
-            )
+            rank = max(len(self._shapes[value] or ()) for value in operands(node))
             return replace(negated.negated(), layout=padded(negated.layout, rank))
         if op in ("Add", "Sub", "Sum"):
             return self._add(node)
@@ -308,7 +306,7 @@ def _reduced_axes(node: ir.Node, rank: int) -> list[int] | None:
     elif (array := constant(operand(node, 1))) is None and operand(node, 1) is not None:
         return None
     else:
-        axes = [] if array is None else array.ravel().tolist()
+        axes = [] if array is None else array.astype(int).ravel().tolist()
         if not axes and not integer(node, "noop_with_empty_axes", 0):
             axes = list(range(rank))
     return sorted({axis % rank for axis in axes}) if all(-rank <= axis < rank for axis in axes) else None

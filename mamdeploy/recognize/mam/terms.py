@@ -139,7 +139,7 @@ class Sum:
         return replace(self, layout=_without(self.layout, axes, keep=keep), bias=bias)
 
     def per_neuron(self, array: Array) -> tuple[Sum, Array] | None:
-        """This sum at the rank that broadcasting with `array` gives it, and `array` as `[chunks, neurons]`."""
+        """This sum at the rank that broadcasting gives it, and `array` as `[chunks, neurons]`."""
         layout = padded(self.layout, array.ndim)
         array = array.reshape((1,) * (len(layout) - array.ndim) + array.shape)
         fixed = [tuple(run for run in axis if run.index != Index.SAMPLE) for axis in layout]
