@@ -1,1 +1,54 @@
 """Export MAM, binary and pruned networks to small, fast, verified ONNX files."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mamdeploy.api.benchmarking import benchmark
+    from mamdeploy.api.catalogue import zoo
+    from mamdeploy.api.exporting import export
+    from mamdeploy.api.inspection import inspect
+    from mamdeploy.api.running import run, validate
+    from mamdeploy.api.sessions import session
+    from mamdeploy.builders import GraphBuilder
+    from mamdeploy.errors import MamdeployError
+    from mamdeploy.runtime.library import library_path
+
+__all__ = [
+    "GraphBuilder",
+    "MamdeployError",
+    "benchmark",
+    "export",
+    "inspect",
+    "library_path",
+    "run",
+    "session",
+    "validate",
+    "zoo",
+]
+
+# Imported on first use: onnx alone takes longer to import than `--help` may take.
+_MODULES = {
+    "GraphBuilder": "builders",
+    "MamdeployError": "errors",
+    "benchmark": "api.benchmarking",
+    "export": "api.exporting",
+    "inspect": "api.inspection",
+    "library_path": "runtime.library",
+    "run": "api.running",
+    "session": "api.sessions",
+    "validate": "api.running",
+    "zoo": "api.catalogue",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

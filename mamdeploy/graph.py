@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
+
+from mamdeploy.errors import ModelError
 
 Array: TypeAlias = npt.NDArray[Any]
 # A known size, the name of a dynamic axis, or None for an axis that has neither.
@@ -17,6 +21,32 @@ Dim: TypeAlias = int | str | None
 # The lowest pair that has the bitwise ops and that every runtime reads.
 BASE_OPSET = 18
 BASE_IR_VERSION = 8
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or output of a model."""
+
+    name: str
+    dtype: str
+    shape: tuple[Dim, ...] | None
+
+    @classmethod
+    def of(cls, value: ir.Value) -> TensorSpec:
+        if value.dtype is None or not isinstance(value.type, ir.TensorType):
+            raise ModelError(f"{value.name!r} is not a tensor; only tensors can be inputs and outputs")
+        return cls(value.name or "", value.dtype.numpy().name, dims(value))
+
+    @property
+    def fixed_batch(self) -> int | None:
+        return self.shape[0] if self.shape and isinstance(self.shape[0], int) else None
+
+    @property
+    def has_sample_axis(self) -> bool:
+        """Axis 0 counts samples, except in a scalar or a plain vector of fixed length."""
+        return (
+            self.shape is None or len(self.shape) > 1 or (len(self.shape) == 1 and self.fixed_batch is None)
+        )
 
 
 def constant(value: ir.Value | None) -> Array | None:
@@ -83,3 +113,15 @@ def describe(node: ir.Node) -> str:
 def layer_name(weight: ir.Value) -> str:
     """What users call the layer that owns `weight`: `encoder.fc1.weight` belongs to `encoder.fc1`."""
     return (weight.name or "layer").removesuffix(".weight")
+
+
+def initializer_tensors(model: ir.Model) -> list[ir.TensorProtocol]:
+    tensors = (value.const_value for graph in model.graphs() for value in graph.initializers.values())
+    return [tensor for tensor in tensors if tensor is not None]
+
+
+def external_files(model: ir.Model) -> set[Path]:
+    """The files beside the model that hold its weights."""
+    return {
+        Path(tensor.path) for tensor in initializer_tensors(model) if isinstance(tensor, ir.ExternalTensor)
+    }

@@ -1,0 +1,15 @@
+// Ordering weights and inputs by magnitude, in linear time.
+#pragma once
+
+#include "kernels/arguments.h"
+#include "kernels/memory.h"
+
+namespace mamdeploy {
+
+// How many entries a ranking of `count` occupies.
+constexpr size_t ranking_size(size_t count) { return round_up(count, kGroup) + 1; }
+
+// Ranks `count` finite, non-zero entries into `to`, which has room for ranking_size(count).
+Ranking rank(const Entry* entries, size_t count, Entry* to);
+
+}  // namespace mamdeploy

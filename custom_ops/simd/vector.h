@@ -1,0 +1,155 @@
+// Vectors of the instruction set that this translation unit is compiled for.
+//
+// Kernels use the compiler's vector operators; only what those lack or compile badly has a shim here.
+// Everything is in an anonymous namespace, or the linker would merge it across instruction sets. For the
+// same reason, code that includes this header must not instantiate the standard library's templates.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <utility>
+
+#if defined(MAMDEPLOY_ISA_neon)
+#include <arm_neon.h>
+#else
+#include <immintrin.h>
+#endif
+
+#define MAMDEPLOY_INLINE inline __attribute__((always_inline))
+// Loops over an array of accumulators must unroll early, or the array lives in memory.
+#define MAMDEPLOY_UNROLL _Pragma("GCC unroll 16")
+
+namespace mamdeploy {
+namespace {
+
+#if defined(MAMDEPLOY_ISA_avx512)
+constexpr size_t kVectorBytes = 64;
+#elif defined(MAMDEPLOY_ISA_avx2)
+constexpr size_t kVectorBytes = 32;
+#else
+constexpr size_t kVectorBytes = 16;
+#endif
+constexpr size_t kLanes = kVectorBytes / sizeof(float);
+
+using Floats = float __attribute__((vector_size(kVectorBytes)));
+using Ints = int32_t __attribute__((vector_size(kVectorBytes)));
+
+// max and min may return either operand when one is NaN. greater_bits has bit i set where a[i] > b[i].
+#if defined(MAMDEPLOY_ISA_avx512)
+// The unmasked forms compile to the same instruction, but make GCC 12 warn about its own header.
+MAMDEPLOY_INLINE Floats max(Floats a, Floats b) { return _mm512_maskz_max_ps(0xffff, a, b); }
+MAMDEPLOY_INLINE Floats min(Floats a, Floats b) { return _mm512_maskz_min_ps(0xffff, a, b); }
+MAMDEPLOY_INLINE uint32_t greater_bits(Floats a, Floats b) { return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ); }
+#elif defined(MAMDEPLOY_ISA_avx2)
+MAMDEPLOY_INLINE Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
+MAMDEPLOY_INLINE Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
+MAMDEPLOY_INLINE uint32_t greater_bits(Floats a, Floats b) { return _mm256_movemask_ps((Floats)(a > b)); }
+#elif defined(MAMDEPLOY_ISA_sse2)
+MAMDEPLOY_INLINE Floats max(Floats a, Floats b) { return _mm_max_ps(a, b); }
+MAMDEPLOY_INLINE Floats min(Floats a, Floats b) { return _mm_min_ps(a, b); }
+MAMDEPLOY_INLINE uint32_t greater_bits(Floats a, Floats b) { return _mm_movemask_ps((Floats)(a > b)); }
+#elif defined(MAMDEPLOY_ISA_neon)
+MAMDEPLOY_INLINE Floats max(Floats a, Floats b) { return vmaxq_f32(a, b); }
+MAMDEPLOY_INLINE Floats min(Floats a, Floats b) { return vminq_f32(a, b); }
+MAMDEPLOY_INLINE uint32_t greater_bits(Floats a, Floats b) {
+  return vaddvq_s32((int32x4_t)((a > b) & Ints{1, 2, 4, 8}));
+}
+#endif
+
+template <class T>
+MAMDEPLOY_INLINE T lesser(T a, T b) {
+  return a < b ? a : b;
+}
+
+template <class T>
+MAMDEPLOY_INLINE T greater(T a, T b) {
+  return a > b ? a : b;
+}
+
+template <class Vector = Floats, class T>
+MAMDEPLOY_INLINE Vector load(const T* from) {
+  Vector vector;
+  std::memcpy(&vector, from, sizeof vector);
+  return vector;
+}
+
+template <class Vector, class T>
+MAMDEPLOY_INLINE void store(T* to, Vector vector) {
+  std::memcpy(to, &vector, sizeof vector);
+}
+
+MAMDEPLOY_INLINE Floats splat(float value) { return value - Floats{}; }
+
+MAMDEPLOY_INLINE Floats abs(Floats a) { return (Floats)((Ints)a & 0x7fffffff); }
+
+// The first `count` lanes from memory, and `filler` in the others.
+MAMDEPLOY_INLINE Floats load_first(const float* from, size_t count, float filler) {
+  if (count >= kLanes) return load(from);
+  Floats vector = splat(filler);
+  for (size_t lane = 0; lane < count; ++lane) vector[lane] = from[lane];
+  return vector;
+}
+
+MAMDEPLOY_INLINE void store_first(float* to, size_t count, Floats vector) {
+  if (count >= kLanes) return store(to, vector);
+  for (size_t lane = 0; lane < count; ++lane) to[lane] = vector[lane];
+}
+
+// Calls `visit(vector, offset)` over `count` values; a partial last vector is completed with `filler`.
+template <class Visit>
+MAMDEPLOY_INLINE void for_each_vector(const float* values, size_t count, float filler, Visit visit) {
+  size_t offset = 0;
+  for (; offset + kLanes <= count; offset += kLanes) visit(load(values + offset), offset);
+  if (offset < count) visit(load_first(values + offset, count - offset, filler), offset);
+}
+
+// Lane i of the result is lane `Pattern::source(i)` of a followed by b.
+template <class Pattern, size_t... kLane>
+MAMDEPLOY_INLINE Floats shuffle(Floats a, Floats b, std::index_sequence<kLane...>) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, Pattern::source(kLane)...);
+#else
+  return __builtin_shuffle(a, b, Ints{Pattern::source(kLane)...});
+#endif
+}
+
+template <class Pattern>
+MAMDEPLOY_INLINE Floats shuffle(Floats a, Floats b) {
+  return shuffle<Pattern>(a, b, std::make_index_sequence<kLanes>{});
+}
+
+template <int kDistance>
+struct Neighbour {
+  static constexpr int source(int lane) { return lane ^ kDistance; }
+};
+
+template <int kDistance = kLanes / 2, class Combine>
+MAMDEPLOY_INLINE float fold(Floats a, Combine combine) {
+  if constexpr (kDistance == 0) {
+    return a[0];
+  } else {
+    return fold<kDistance / 2>(combine(a, shuffle<Neighbour<kDistance>>(a, a)), combine);
+  }
+}
+
+MAMDEPLOY_INLINE float highest_lane(Floats a) {
+  return fold(a, [](Floats b, Floats c) { return max(b, c); });
+}
+
+MAMDEPLOY_INLINE float lowest_lane(Floats a) {
+  return fold(a, [](Floats b, Floats c) { return min(b, c); });
+}
+
+template <size_t... kLane>
+MAMDEPLOY_INLINE Floats gather(const float* values, const uint32_t* indices, std::index_sequence<kLane...>) {
+  return Floats{values[indices[kLane]]...};
+}
+
+// Plain loads: the gather instructions are no faster on AMD, nor on Intel with current microcode.
+MAMDEPLOY_INLINE Floats gather(const float* values, const uint32_t* indices) {
+  return gather(values, indices, std::make_index_sequence<kLanes>{});
+}
+
+}  // namespace
+}  // namespace mamdeploy

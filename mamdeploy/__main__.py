@@ -1,0 +1,3 @@
+from mamdeploy.cli import main
+
+main(prog_name="mamdeploy")

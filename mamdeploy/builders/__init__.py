@@ -1,0 +1,5 @@
+"""Models made from arrays."""
+
+from mamdeploy.builders.layers import GraphBuilder
+
+__all__ = ["GraphBuilder"]

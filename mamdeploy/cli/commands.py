@@ -1,0 +1,83 @@
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+import mamdeploy
+from mamdeploy.cli.options import data_option, reported, shape_option
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="mamdeploy")
+def main() -> None:
+    """Export MAM networks to fast, verified ONNX files.
+
+    MODEL is the path of an ONNX file, or zoo:NAME. Try: mamdeploy export zoo:fashion-mam -o model.onnx
+    """
+
+
+@main.command()
+@click.argument("model")
+@click.option("-o", "--output", metavar="OUT", required=True, help="The file to write.")
+@click.option(
+    "--format",
+    type=click.Choice(["onnx", "portable"]),
+    help="portable has standard ops only, for runtimes without model-local functions.  [default: from OUT]",
+)
+@data_option
+@shape_option
+@reported
+def export(**arguments: Any) -> object:
+    """Fuse a model's MAM layers, write it, and verify the file."""
+    return mamdeploy.export(**arguments)
+
+
+@main.command()
+@click.argument("model")
+@reported
+def inspect(model: str) -> object:
+    """List a model's layers, and what was not recognised."""
+    return mamdeploy.inspect(model)
+
+
+@main.command()
+@click.argument("reference")
+@click.argument("candidate")
+@click.option("--max-error", type=float, metavar="REL", help="Pass within this relative error.")
+@data_option
+@shape_option
+@reported
+def validate(**arguments: Any) -> object:
+    """Check that two models give the same outputs."""
+    return mamdeploy.validate(**arguments)
+
+
+@main.command()
+@click.argument("model")
+@click.option("-o", "--output", metavar="OUT.npz", required=True, help="The file for the outputs, by name.")
+@data_option
+@reported
+def run(**arguments: Any) -> object:
+    """Run a model on data, and save its outputs."""
+    return mamdeploy.run(**arguments)
+
+
+@main.command()
+@click.argument("models", metavar="MODEL...", nargs=-1, required=True)
+@click.option("--batch", type=int, help="Samples a call.  [default: 1, or the model's fixed batch]")
+@click.option("--threads", type=int, default=1, show_default=True, help="onnxruntime's intra-op threads.")
+@click.option("--seconds", type=float, default=0.5, show_default=True, help="How long to time each case.")
+@data_option
+@shape_option
+@reported
+def benchmark(models: tuple[str, ...], **arguments: Any) -> object:
+    """Time models on this machine, with and without our kernels."""
+    return mamdeploy.benchmark(*models, **arguments)
+
+
+@main.command()
+@reported
+def zoo() -> object:
+    """List the models that ship with mamdeploy."""
+    return mamdeploy.zoo()

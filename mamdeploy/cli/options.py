@@ -1,0 +1,68 @@
+"""Options that commands share, and how a command's report or error reaches the terminal."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+
+from mamdeploy.errors import MamdeployError, UsageError
+
+
+def _parse_shapes(
+    _context: click.Context, _option: click.Parameter, texts: Sequence[str]
+) -> dict[str, list[int]]:
+    shapes = {}
+    for text in texts:
+        match = re.fullmatch(r"(.+)=\s*([0-9]{1,12}(?:\s*[xX,]\s*[0-9]{1,12})*)\s*", text)
+        if match is None:
+            raise click.BadParameter(f"{text!r} is not of the form NAME=1x128")
+        shapes[match[1]] = [int(size) for size in re.split("[xX,]", match[2])]
+    return shapes
+
+
+data_option = click.option(
+    "--data",
+    metavar="FILE",
+    help="Samples as .npz or .npy, with optional labels. A zoo model brings its own.",
+)
+shape_option = click.option(
+    "--shape",
+    "shapes",
+    metavar="NAME=1x128",
+    multiple=True,
+    callback=_parse_shapes,
+    help="An input's shape, to fix its dynamic axes where there is no data. Repeatable.",
+)
+
+
+def reported(command: Callable[..., object]) -> Callable[..., None]:
+    """Print what `command` returns as tables or JSON, and turn its errors into one message and an exit status."""
+
+    @click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of tables.")
+    @functools.wraps(command)
+    def wrapper(as_json: bool, **arguments: Any) -> None:
+        from mamdeploy.cli.text import plain, to_json
+
+        try:
+            report = command(**arguments)
+        except (MamdeployError, MemoryError) as error:
+            message = plain(str(error) or "out of memory")
+            if as_json:
+                click.echo(to_json({"error": message}))
+            raise (click.UsageError if isinstance(error, UsageError) else click.ClickException)(
+                message
+            ) from error
+        if as_json:
+            click.echo(to_json(report))
+        else:
+            from mamdeploy.cli.tables import show
+
+            show(report)
+        if not getattr(report, "passed", True):
+            raise click.exceptions.Exit(1)
+
+    return wrapper

@@ -1,0 +1,168 @@
+"""Each report as a person reads it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from mamdeploy.cli.text import change, duration, plain, size
+
+if TYPE_CHECKING:
+    from mamdeploy.api.benchmarking import BenchmarkReport
+    from mamdeploy.api.catalogue import ZooReport
+    from mamdeploy.api.exporting import ExportReport
+    from mamdeploy.api.inspection import InspectReport, LayerSummary
+    from mamdeploy.api.running import RunReport, ValidateReport
+    from mamdeploy.recognize import Skipped
+    from mamdeploy.runtime.compare import Comparison
+    from mamdeploy.runtime.timing import Timing
+
+_UNWRAPPED_WIDTH = 200
+
+
+def show(report: object) -> None:
+    # By name, because importing the reports' classes would import onnx for every command.
+    _VIEWS[type(report).__name__](report)
+
+
+def _line(text: str) -> None:
+    click.echo(plain(text))
+
+
+def _table(headers: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, header in enumerate(headers):
+        table.add_column(header, justify="left" if index < text_columns else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(plain(cell)) for cell in row))
+    if table.row_count:
+        console = Console()
+        (console if console.is_terminal else Console(width=_UNWRAPPED_WIDTH)).print(table, "")
+
+
+def _layers(layers: Sequence[LayerSummary], skipped: Sequence[Skipped]) -> None:
+    _table(
+        ["Layer", "Op", "Inputs", "Neurons", "Weights", "Density", "Size"],
+        (
+            [
+                x.name,
+                x.op,
+                f"{x.inputs:,}",
+                f"{x.neurons:,}",
+                f"{x.nonzero_weights:,}",
+                f"{x.density:.2%}",
+                size(x.bytes),
+            ]
+            for x in layers
+        ),
+        text_columns=2,
+    )
+    for entry in skipped:
+        _line(f"Not recognised: {entry.node}: {entry.reason}")
+
+
+def _samples(comparison: Comparison) -> str:
+    return f"{comparison.samples:,} {comparison.data} sample{'s' * (comparison.samples != 1)}"
+
+
+def _export(report: ExportReport) -> None:
+    before, after, check = report.before, report.after, report.verification
+    _layers(report.layers, report.not_recognized)
+    rows = [
+        [
+            "File size",
+            size(before.bytes),
+            size(after.bytes),
+            change(before.bytes, after.bytes, "smaller", "larger"),
+        ],
+        [
+            f"Latency ({report.kernel} kernels)" if report.kernel else "Latency",
+            duration(before.latency_us),
+            duration(after.latency_us),
+            change(before.latency_us, after.latency_us, "faster", "slower"),
+        ],
+    ]
+    if check.accuracy is not None and check.reference_accuracy is not None:
+        points = f"{check.accuracy - check.reference_accuracy:+.2f} points"
+        rows.append(["Accuracy", f"{check.reference_accuracy:.2f}%", f"{check.accuracy:.2f}%", points])
+    _table(["", "Before", "After", "Change"], rows)
+    largest = max(output.max_error for output in check.outputs)
+    _line(f"Verified against the source on {_samples(check)}: largest difference {largest:.3g}.")
+    _line(f"Wrote {report.output}")
+
+
+def _inspect(report: InspectReport) -> None:
+    from mamdeploy.graph import format_shape
+
+    _line(f"{report.model}: {size(report.bytes)}")
+    for role, specs in (("Input", report.inputs), ("Output", report.outputs)):
+        for spec in specs:
+            _line(f"{role} {spec.name}: {spec.dtype} {format_shape(spec.shape)}")
+    _line("Ops: " + ", ".join(f"{count} {op}" for op, count in report.ops.items()))
+    click.echo()
+    _layers(report.layers, report.not_recognized)
+
+
+def _validate(report: ValidateReport) -> None:
+    check = report.comparison
+    _table(
+        ["Output", "Largest difference", "Relative error", "Cosine"],
+        ([x.name, f"{x.max_error:.3g}", f"{x.relative_error:.3g}", f"{x.cosine:.6f}"] for x in check.outputs),
+    )
+    if check.top1_agreement is not None:
+        _line(f"Top-1 agreement: {check.top1_agreement:.2f}%")
+    if check.accuracy is not None:
+        _line(f"Accuracy: {check.reference_accuracy:.2f}% (reference), {check.accuracy:.2f}% (candidate)")
+    _line(f"{'Passed' if report.passed else 'FAILED'} on {_samples(check)}: {report.verdict}.")
+
+
+def _run(report: RunReport) -> None:
+    arrays = ", ".join(f"{name} {list(array.shape)}" for name, array in report.outputs.items())
+    _line(f"Wrote {report.path}: {arrays}")
+
+
+def _benchmark(report: BenchmarkReport) -> None:
+    def row(model: str, kernel: str, batch: int, timing: Timing) -> list[str]:
+        times = duration(timing.median_us), duration(timing.p95_us)
+        return [model, kernel, str(batch), *times, size(timing.peak_memory_bytes)]
+
+    rows = []
+    for result in report.results:
+        rows.append(row(result.model, result.kernel or "-", result.batch, result))
+        if result.without_library:
+            rows.append(row("  without our library", "-", result.batch, result.without_library))
+    _table(["Model", "Kernel", "Batch", "Median", "p95", "Peak memory"], rows, text_columns=2)
+    threads, data = (
+        report.results[0].threads,
+        " and ".join(sorted({result.data for result in report.results})),
+    )
+    _line(f"{threads} thread{'s' * (threads != 1)}, {data} inputs.")
+
+
+def _zoo(report: ZooReport) -> None:
+    _table(
+        ["Model", "Description", "Accuracy", "Size"],
+        (
+            [model.name, model.description, f"{model.accuracy:.2f}%", size(model.bytes)]
+            for model in report.models
+        ),
+        text_columns=2,
+    )
+    for credit in dict.fromkeys(model.credit for model in report.models):
+        _line(f"Data: {credit}")
+
+
+_VIEWS: dict[str, Callable[[Any], None]] = {
+    "BenchmarkReport": _benchmark,
+    "ExportReport": _export,
+    "InspectReport": _inspect,
+    "RunReport": _run,
+    "ValidateReport": _validate,
+    "ZooReport": _zoo,
+}

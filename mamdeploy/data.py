@@ -1,0 +1,177 @@
+"""Samples for a model: read from a file or from arrays, and fitted to the model's inputs."""
+
+from __future__ import annotations
+
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from mamdeploy.errors import DataError
+from mamdeploy.graph import Array, TensorSpec, format_shape
+
+DataSource: TypeAlias = str | os.PathLike[str] | Array | Mapping[str, Array]
+
+INPUT_NAMES = ("input", "x")
+LABEL_NAMES = ("label", "labels", "y")
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Arrays by input name. Axis 0 of each is the sample."""
+
+    arrays: Mapping[str, Array]
+    labels: Array | None = None
+    # Whether the model has a sample axis. If not, each sample is the whole input of one run.
+    batched: bool = True
+    generated: bool = False
+
+    def __len__(self) -> int:
+        return len(next(iter(self.arrays.values()))) if self.arrays else 1
+
+    def take(self, index: slice | Array) -> Samples:
+        arrays = {name: array[index] for name, array in self.arrays.items()}
+        labels = None if self.labels is None else self.labels[index]
+        return Samples(arrays, labels, self.batched, self.generated)
+
+    def spread(self, most: int) -> Samples:
+        """At most `most` samples, evenly spaced, since files are often sorted by class."""
+        return self if len(self) <= most else self.take(np.arange(most) * len(self) // most)
+
+    def batches(self, size: int) -> Iterator[Samples]:
+        for first in range(0, len(self), size):
+            yield self.take(slice(first, first + size))
+
+
+def load_samples(source: DataSource, inputs: Sequence[TensorSpec], *, finite: bool = True) -> Samples:
+    """Read `source` and give each input its type and shape. Values are never rescaled."""
+    stored = _read(source, {spec.name for spec in inputs} | {*INPUT_NAMES, *LABEL_NAMES})
+    keys = {spec.name: _key_for(spec, stored, alone=len(inputs) == 1) for spec in inputs}
+    arrays = {spec.name: _with_type(np.asarray(stored[keys[spec.name]]), spec, finite) for spec in inputs}
+
+    fitted = {spec.name: _as_batch(arrays[spec.name], spec) for spec in inputs}
+    counts = {None if array is None else len(array) for array in fitted.values()}
+    if None not in counts and len(counts) == 1:
+        samples = {name: array for name, array in fitted.items() if array is not None}
+        batched = True
+    else:
+        samples, batched = _as_whole_runs(arrays, inputs), False
+    if any(array.size == 0 for array in samples.values()):
+        raise DataError("the data holds no samples")
+
+    label_key = next((key for key in LABEL_NAMES if key in stored and key not in keys.values()), None)
+    result = Samples(samples, None, batched)
+    if label_key is None:
+        return result
+    return Samples(samples, _checked_labels(np.asarray(stored[label_key]), label_key, len(result)), batched)
+
+
+def _read(source: DataSource, wanted: set[str]) -> Mapping[str, Array | None]:
+    """Arrays by name; one that nothing will use is listed but not read."""
+    if isinstance(source, Mapping):
+        return source
+    if not isinstance(source, str | os.PathLike):
+        return {INPUT_NAMES[0]: source}
+    path = Path(source)
+    try:
+        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return {INPUT_NAMES[0]: loaded}
+        with loaded:
+            return {key: loaded[key] if key in wanted or len(loaded) == 1 else None for key in loaded}
+    except OSError as error:
+        raise DataError(f"cannot read {path}: {error.strerror or error}") from error
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise DataError(
+            f"cannot read {path}: it is not a whole .npz or .npy file of numeric arrays"
+        ) from error
+
+
+def _key_for(spec: TensorSpec, stored: Mapping[str, object], alone: bool) -> str:
+    only = [key for key in stored if len(stored) == 1 and key not in LABEL_NAMES]
+    names = [spec.name, *INPUT_NAMES] if alone else [spec.name]
+    for key in [*names, *only] if alone else names:
+        if key in stored:
+            return key
+    expected = " or ".join(repr(name) for name in dict.fromkeys(names))
+    raise DataError(f"the data has no array named {expected}; it holds {list(stored)}")
+
+
+def _with_type(array: Array, spec: TensorSpec, finite: bool) -> Array:
+    dtype = np.dtype(spec.dtype)
+    if dtype.kind == "O" and array.dtype.kind in "OU":
+        return array.astype(object)
+    if array.dtype.kind not in ("biuf" if dtype.kind == "f" else "biu"):
+        raise DataError(f"input {spec.name!r} takes {dtype}, but the data is {array.dtype}")
+    with np.errstate(over="ignore"):
+        converted = array.astype(dtype, copy=False)
+    if dtype.kind != "f":
+        if converted is not array and not np.array_equal(converted, array):
+            raise DataError(f"input {spec.name!r} takes {dtype}, but the data has values outside its range")
+    elif finite and converted.size and not np.isfinite([converted.min(), converted.max()]).all():
+        position = np.unravel_index(np.argmin(np.isfinite(converted)), converted.shape)
+        raise DataError(f"the data for input {spec.name!r} is not finite at index {list(map(int, position))}")
+    return converted
+
+
+def _fit(array: Array, sample: Sequence[int | str | None]) -> Array | None:
+    """`array` as `[n, *sample]`, adding or dropping only axes of size 1 and the axis of a single sample."""
+
+    def fits(shape: Sequence[int], expected: Sequence[int | str | None]) -> bool:
+        pairs = zip(shape, expected, strict=False)
+        return len(shape) == len(expected) and all(a == b for a, b in pairs if isinstance(b, int))
+
+    if array.ndim and fits(array.shape[1:], sample):
+        return array
+    if fits(array.shape, sample):
+        return array[None]
+    sizes = [size for size in sample if isinstance(size, int)]
+    if len(sizes) == len(sample):
+        for shape in (array.shape[1:], array.shape):
+            if [size for size in shape if size != 1] == [size for size in sizes if size != 1]:
+                return array.reshape(-1, *sizes)
+    return None
+
+
+def _as_batch(array: Array, spec: TensorSpec) -> Array | None:
+    if spec.shape is None:
+        return array if array.ndim else None
+    return _fit(array, spec.shape[1:]) if spec.has_sample_axis else None
+
+
+def _as_whole_runs(arrays: Mapping[str, Array], inputs: Sequence[TensorSpec]) -> dict[str, Array]:
+    runs = {}
+    for spec in inputs:
+        array = arrays[spec.name]
+        fitted = array[None] if spec.shape is None else _fit(array, spec.shape)
+        if fitted is None:
+            raise DataError(
+                f"input {spec.name!r} takes shape {format_shape(spec.shape)}, "
+                f"but the data has shape {format_shape(array.shape)}"
+            )
+        runs[spec.name] = fitted
+    sizes: dict[str, int] = {}
+    consistent = len({len(array) for array in runs.values()}) <= 1
+    for spec in inputs:
+        for dim, size in zip(spec.shape or (), runs[spec.name].shape[1:], strict=False):
+            consistent &= not isinstance(dim, str) or sizes.setdefault(dim, size) == size
+    if not consistent:
+        shapes = ", ".join(f"{name!r} is {format_shape(array.shape)}" for name, array in arrays.items())
+        raise DataError(f"the inputs hold different numbers of samples: {shapes}")
+    return runs
+
+
+def _checked_labels(labels: Array, key: str, count: int) -> Array:
+    if labels.dtype.kind not in "biuf":
+        raise DataError(f"{key!r} must hold numbers, not {labels.dtype}")
+    labels = np.atleast_1d(labels)
+    if len(labels) != count:
+        raise DataError(f"the data has {count} samples, but {key!r} has {len(labels)}")
+    if not np.isfinite(labels).all():
+        raise DataError(f"{key!r} holds NaN or infinity")
+    return labels

@@ -1,0 +1,56 @@
+"""Files that ship with the package, and atomic writing of the user's."""
+
+from __future__ import annotations
+
+import os
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from mamdeploy.errors import MamdeployError, OutputError
+
+
+def packaged(relative: str) -> Path:
+    """A file that the build installs. An editable install keeps those apart from the sources."""
+    for folder in sys.modules["mamdeploy"].__path__:
+        if (path := Path(folder, relative)).exists():
+            return path
+    raise MamdeployError(f"this copy of mamdeploy has no {relative}; install it with `pip install .`")
+
+
+@contextmanager
+def staged(target: Path, sources: Iterable[Path] = ()) -> Iterator[Path]:
+    """Yield a path to write in place of `target`, which is replaced only if the block succeeds.
+
+    Files written beside the yielded path move too, and first, so that `target` never refers to a missing one.
+    `sources` are files that must not be overwritten.
+    """
+    try:
+        final = target.resolve()
+        if final.exists() and not final.is_file():
+            raise OutputError(
+                f"cannot write {target}: it is {'a folder' if final.is_dir() else 'not a file'}"
+            )
+        if final.exists() and any(source.exists() and final.samefile(source) for source in sources):
+            raise OutputError(f"cannot write {target}: it is an input of this command")
+        if final.exists() and not os.access(final, os.W_OK):
+            raise OutputError(f"cannot write {target}: it is read-only")
+        if not final.parent.is_dir():
+            raise OutputError(f"cannot write {target}: there is no folder {final.parent}")
+        with tempfile.TemporaryDirectory(prefix=".mamdeploy-", dir=final.parent) as folder:
+            draft = Path(folder, final.name)
+            yield draft
+            for file in sorted(Path(folder).iterdir(), key=lambda file: file == draft):
+                _replace(file, final.parent / file.name)
+    except OSError as error:
+        raise OutputError(f"cannot write {target}: {error.strerror or error}") from error
+
+
+def _replace(draft: Path, final: Path) -> None:
+    with draft.open("rb") as file:
+        os.fsync(file.fileno())
+    if final.exists():
+        draft.chmod(final.stat().st_mode)
+    draft.replace(final)

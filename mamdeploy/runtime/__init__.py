@@ -1,0 +1,1 @@
+"""Running, comparing and timing models that are already written."""

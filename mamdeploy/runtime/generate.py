@@ -1,0 +1,118 @@
+"""Seeded inputs for a model that comes without data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from mamdeploy.data import Samples
+from mamdeploy.errors import UsageError
+from mamdeploy.graph import Array, TensorSpec, dims, format_shape
+from mamdeploy.runtime.runner import fixed_batch, input_specs
+
+Shapes = Mapping[str, Sequence[int]]
+
+# The size given to a dynamic axis, other than the batch, that no shape fixes.
+DEFAULT_AXIS = 32
+MOST_ELEMENTS = 1 << 30
+_PREFERRED_ELEMENTS = 1 << 22
+
+_PASSES_VALUES_ON = {
+    *("Add", "Cast", "Concat", "Div", "Expand", "Flatten", "Mul"),
+    *("Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"),
+}
+_NEEDS_POSITIVE = {"Acos", "Asin", "Atanh", "Log", "Reciprocal", "Sqrt"}
+
+
+def generate_samples(model: ir.Model, count: int, shapes: Shapes | None = None, at_least: int = 1) -> Samples:
+    """`count` samples, or fewer of large ones but `at_least` so many. `shapes` fixes dynamic axes by input."""
+    specs = input_specs(model)
+    sizes = _input_shapes(specs, shapes or {})
+    batched = has_sample_axis(specs)
+    sample_shapes = [shape[1:] if batched else shape for shape in sizes]
+    elements = max(1, sum(int(np.prod(shape, dtype=object)) for shape in sample_shapes))
+    count = max(at_least, min(count, _PREFERRED_ELEMENTS // elements))
+    if batched:
+        count += -count % (fixed_batch(specs) or 1)
+    if count * elements > MOST_ELEMENTS:
+        raise UsageError(
+            f"these inputs would hold {count * elements:,} values; the limit is {MOST_ELEMENTS:,}"
+        )
+    rng = np.random.default_rng(0)
+    arrays = {
+        spec.name: _values(rng, value, (count, *shape)).astype(spec.dtype)
+        for spec, value, shape in zip(specs, model.graph.inputs, sample_shapes, strict=True)
+    }
+    return Samples(arrays, batched=batched, generated=True)
+
+
+def has_sample_axis(specs: Sequence[TensorSpec]) -> bool:
+    """Whether axis 0 of every input can count the same samples."""
+    one_batch = len({spec.fixed_batch for spec in specs}) == 1
+    return one_batch and all(spec.has_sample_axis for spec in specs)
+
+
+def _input_shapes(specs: Sequence[TensorSpec], shapes: Shapes) -> list[tuple[int, ...]]:
+    by_name = {spec.name: spec for spec in specs}
+    named_axes: dict[str, int] = {}
+    for name, shape in shapes.items():
+        if name not in by_name:
+            raise UsageError(f"a shape is given for {name!r}, but the model's inputs are {list(by_name)}")
+        declared = by_name[name].shape or [None] * len(shape)
+        fits = len(declared) == len(shape) and all(
+            size > 0 and size == (named_axes.setdefault(dim, size) if isinstance(dim, str) else dim or size)
+            for dim, size in zip(declared, shape, strict=True)
+        )
+        if not fits:
+            raise UsageError(
+                f"input {name!r} is {format_shape(declared)}, which {format_shape(shape)} does not fit"
+            )
+
+    def resolve(spec: TensorSpec) -> tuple[int, ...]:
+        if spec.name in shapes:
+            return tuple(shapes[spec.name])
+        if spec.shape is None:
+            raise UsageError(f"input {spec.name!r} has no shape; give --data, or --shape {spec.name}=1x...")
+        return tuple(
+            dim if isinstance(dim, int) else named_axes.get(dim or "", DEFAULT_AXIS) for dim in spec.shape
+        )
+
+    return [resolve(spec) for spec in specs]
+
+
+def _values(rng: np.random.Generator, value: ir.Value, shape: tuple[int, ...]) -> Array:
+    assert value.dtype is not None
+    uses = list(_uses(value))
+    if not value.dtype.is_floating_point():
+        return rng.integers(_integer_limit(value.dtype, uses), size=shape)
+    if any(node.op_type in _NEEDS_POSITIVE for node, _ in uses):
+        return rng.uniform(0.05, 0.95, shape)
+    # Signed, rectified and strictly positive samples in turn: kernels treat them differently.
+    values = rng.standard_normal(shape, np.float32)
+    values[1::3] = np.maximum(values[1::3], 0)
+    values[2::3] = rng.uniform(0.01, 1, values[2::3].shape)
+    return values
+
+
+def _uses(value: ir.Value) -> Iterator[tuple[ir.Node, int]]:
+    """The uses of a value, and of what merely rearranges or rescales it."""
+    pending, seen = [value], set()
+    while pending:
+        for node, index in pending.pop().uses():
+            yield node, index
+            if node.op_type in _PASSES_VALUES_ON and node not in seen:
+                seen.add(node)
+                pending.extend(node.outputs)
+
+
+def _integer_limit(dtype: ir.DataType, uses: Sequence[tuple[ir.Node, int]]) -> int:
+    """Indices stay inside their tables, bytes span their range, and anything else is a mask."""
+    tables = []
+    for node, index in uses:
+        if node.op_type == "Gather" and index == 1 and node.inputs[0] is not None:
+            shape = dims(node.inputs[0])
+            size = shape[node.attributes.get_int("axis", 0)] if shape else None
+            tables.append(size if isinstance(size, int) else 2)
+    return min(tables, default=256 if dtype in (ir.DataType.UINT8, ir.DataType.INT8) else 2)

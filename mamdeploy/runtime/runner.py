@@ -1,0 +1,145 @@
+"""Feeding any number of samples to a model, whatever batch size it was exported with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from mamdeploy.data import Samples
+from mamdeploy.errors import DataError, ModelError
+from mamdeploy.graph import Array, TensorSpec, constant
+from mamdeploy.runtime.library import onnxruntime_errors, open_session
+
+Outputs = dict[str, Array]
+
+_MOST_SAMPLES = 256
+_MOST_INPUT_ELEMENTS = 1 << 18
+_MOST_PRODUCTS = 1 << 24
+
+
+@dataclass(frozen=True)
+class Runner:
+    name: str
+    inputs: Sequence[TensorSpec]
+    outputs: Sequence[str]
+    execute: Callable[[Mapping[str, Array]], Sequence[Array]]
+    # The most samples that one call should get.
+    most_samples: int = _MOST_SAMPLES
+
+    @classmethod
+    def onnxruntime(cls, file: Path | bytes, model: ir.Model, name: str, *, kernels: bool = True) -> Runner:
+        """Run `file`, whose graph is `model`, on one thread."""
+        session = open_session(file, name, kernels=kernels)
+        return cls._of(model, name, lambda feeds: session.run(None, dict(feeds)))
+
+    @classmethod
+    def reference(cls, file: Path | bytes, model: ir.Model, name: str) -> Runner:
+        """Run `file` in ONNX's own evaluator, which is slow but knows every opset."""
+        from onnx.reference import ReferenceEvaluator
+
+        with onnxruntime_errors(f"onnx.reference cannot load {name}"):
+            evaluator = ReferenceEvaluator(str(file) if isinstance(file, Path) else file)
+        return cls._of(model, name, lambda feeds: list(evaluator.run(None, dict(feeds))))
+
+    @classmethod
+    def _of(
+        cls, model: ir.Model, name: str, execute: Callable[[Mapping[str, Array]], Sequence[Array]]
+    ) -> Runner:
+        outputs = [TensorSpec.of(value).name for value in model.graph.outputs]
+        return cls(name, input_specs(model), outputs, execute, _most_samples(model))
+
+    def batch_size(self, samples: Samples) -> int:
+        if not samples.batched:
+            return 1
+        elements = sum(array[0].size for array in samples.arrays.values())
+        return fixed_batch(self.inputs) or max(1, min(self.most_samples, _MOST_INPUT_ELEMENTS // elements))
+
+    def run_once(self, batch: Samples) -> Outputs:
+        """One call. A fixed batch is completed with copies of the last sample, whose outputs are dropped."""
+        count, size = len(batch), fixed_batch(self.inputs) if batch.batched else None
+        padded = batch if size in (None, count) else batch.take(np.minimum(np.arange(size or 0), count - 1))
+        with onnxruntime_errors(
+            f"{self.name} cannot run on {'generated' if batch.generated else 'these'} inputs"
+        ):
+            results = self.execute(feeds_of(padded))
+        outputs = dict(zip(self.outputs, map(np.asarray, results), strict=True))
+        if not batch.batched:
+            return {name: array[None] for name, array in outputs.items()}
+        if padded is batch:
+            return outputs
+        if any(array.shape[:1] != (size,) for array in outputs.values()):
+            raise DataError(f"{self.name} takes {size} samples at a time, but the data has {count} left over")
+        return {name: array[:count] for name, array in outputs.items()}
+
+    def stream(self, samples: Samples) -> Iterator[Outputs]:
+        return map(self.run_once, samples.batches(self.batch_size(samples)))
+
+    def run(self, samples: Samples) -> Outputs:
+        """The outputs for all samples, in bounded batches wherever that cannot change them."""
+        size, fixed = self.batch_size(samples), fixed_batch(self.inputs)
+        regrouped = len(samples) % size != 0 if fixed else len(samples) > size
+        if samples.batched and regrouped and not self._samples_are_independent(samples):
+            if fixed:
+                raise DataError(
+                    f"{self.name} mixes its {size} samples, so the data must hold a multiple of them"
+                )
+            return self.run_once(samples)
+        return self._join(list(self.stream(samples)))
+
+    def _samples_are_independent(self, samples: Samples) -> bool:
+        """Axis 0 may be a sequence, or be averaged over. Then a sample's outputs change with its company."""
+        pair = samples.take(np.array([0, len(samples) // 2]))
+        if all(np.array_equal(*array) for array in pair.arrays.values()):
+            for array in pair.arrays.values():
+                array[1] = not array[0].any()
+        try:
+            together, alone = self.run_once(pair), self._join([self.run_once(one) for one in pair.batches(1)])
+        except (DataError, ModelError):
+            return False
+        return all(_close(together[name], alone[name]) for name in self.outputs)
+
+    def _join(self, parts: Sequence[Outputs]) -> Outputs:
+        if len(parts) == 1:
+            return parts[0]
+        try:
+            return {
+                name: np.concatenate([np.atleast_1d(part[name]) for part in parts]) for name in self.outputs
+            }
+        except ValueError as error:
+            raise ModelError(f"the outputs of {self.name} change shape from sample to sample") from error
+
+
+def input_specs(model: ir.Model) -> list[TensorSpec]:
+    return [TensorSpec.of(value) for value in model.graph.inputs]
+
+
+def fixed_batch(inputs: Sequence[TensorSpec]) -> int | None:
+    return next((spec.fixed_batch for spec in inputs if spec.fixed_batch), None)
+
+
+def feeds_of(batch: Samples) -> dict[str, Array]:
+    """What the model takes for one call on `batch`."""
+    return {
+        name: np.asarray(array if batch.batched else array[0], order="C")
+        for name, array in batch.arrays.items()
+    }
+
+
+def _close(a: Array, b: Array) -> bool:
+    if a.shape != b.shape or a.dtype.kind != "f":
+        return np.array_equal(a, b)
+    scale = float(np.abs(a[np.isfinite(a)]).max(initial=0))
+    return np.allclose(a, b, rtol=0, atol=1e-5 * scale, equal_nan=True)
+
+
+def _most_samples(model: ir.Model) -> int:
+    """An unfused MAM layer holds every product of a batch at once."""
+    factors = (
+        constant(value) for node in model.graph if node.op_type in ("Mul", "Einsum") for value in node.inputs
+    )
+    largest = max((array.size for array in factors if array is not None), default=1)
+    return max(1, min(_MOST_SAMPLES, _MOST_PRODUCTS // max(largest, 1)))

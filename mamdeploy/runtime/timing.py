@@ -1,0 +1,115 @@
+"""Latency and peak memory of a model in onnxruntime.
+
+As a program, this measures one model in a fresh process, where the peak belongs to that model alone.
+"""
+
+from __future__ import annotations
+
+import itertools
+import json
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from mamdeploy.errors import MamdeployError, ModelError
+from mamdeploy.runtime.library import onnxruntime_errors, open_session
+
+Feeds = TypeVar("Feeds")
+
+_FEWEST_RUNS = 5
+
+
+@dataclass(frozen=True)
+class Timing:
+    median_us: float
+    p95_us: float
+    runs: int
+    # Growth of the process's peak resident memory from loading and running the model.
+    peak_memory_bytes: int
+
+
+def time_calls(call: Callable[[Feeds], object], feeds: Sequence[Feeds], seconds: float) -> list[float]:
+    """Microseconds for each call after a warm-up. Inputs rotate, since early exit makes time depend on them."""
+    rotation = itertools.cycle(feeds)
+
+    def repeat(duration: float, fewest: int) -> list[float]:
+        times: list[float] = []
+        deadline = time.perf_counter() + duration
+        while len(times) < fewest or time.perf_counter() < deadline:
+            feed = next(rotation)
+            start = time.perf_counter()
+            call(feed)
+            times.append(1e6 * (time.perf_counter() - start))
+        return times
+
+    repeat(seconds / 5, 2)
+    return repeat(seconds, _FEWEST_RUNS)
+
+
+def measure(
+    model: Path | bytes,
+    name: str,
+    feeds: Sequence[Mapping[str, Any]],
+    threads: int,
+    kernels: bool,
+    seconds: float,
+) -> Timing:
+    with tempfile.TemporaryDirectory() as folder:
+        if isinstance(model, bytes):
+            Path(folder, "model.onnx").write_bytes(model)
+        path = model.resolve() if isinstance(model, Path) else Path(folder, "model.onnx")
+        names = list(feeds[0])
+        for index, input_name in enumerate(names):
+            stacked = np.stack([feed[input_name] for feed in feeds])
+            np.save(Path(folder, f"{index}.npy"), stacked.astype(str) if stacked.dtype == object else stacked)
+        request = json.dumps([str(path), name, names, len(feeds), threads, kernels, seconds])
+        child = subprocess.run(
+            [sys.executable, "-m", __name__],
+            input=request,
+            cwd=folder,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+    if child.returncode != 0:
+        reason = child.stderr.strip().splitlines()[-1:] or [
+            f"timing {name} ended with status {child.returncode}"
+        ]
+        raise ModelError(reason[0])
+    return Timing(**json.loads(child.stdout))
+
+
+def _peak_bytes() -> int:
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # On Linux, getrusage's peak starts from the parent's.
+    return 1024 * int(Path("/proc/self/status").read_bytes().split(b"VmHWM:")[1].split()[0])
+
+
+def _measure_here(
+    path: str, name: str, names: Sequence[str], count: int, threads: int, kernels: bool, seconds: float
+) -> Timing:
+    arrays = {input_name: np.load(f"{index}.npy") for index, input_name in enumerate(names)}
+    feeds = [{key: array[index, ...] for key, array in arrays.items()} for index in range(count)]
+    before = _peak_bytes()
+    session = open_session(Path(path), name, threads, kernels)
+    with onnxruntime_errors(f"{name} cannot run on these inputs"):
+        times = time_calls(lambda feed: session.run(None, feed), feeds, seconds)
+    return Timing(
+        float(np.median(times)), float(np.percentile(times, 95)), len(times), _peak_bytes() - before
+    )
+
+
+if __name__ == "__main__":
+    try:
+        print(json.dumps(asdict(_measure_here(*json.load(sys.stdin)))))
+    except MamdeployError as error:
+        sys.exit(str(error))

@@ -1,0 +1,76 @@
+"""What the benchmarks share: timing several contenders in turns, and printing Markdown tables."""
+
+from __future__ import annotations
+
+import platform
+import re
+import statistics
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import onnx
+import onnxruntime as ort
+
+import mamdeploy
+from mamdeploy.runtime.library import instruction_set, open_session
+from mamdeploy.runtime.timing import time_calls
+
+Floats = npt.NDArray[np.float32]
+Contender = Callable[[Floats], Any]
+
+_ROUNDS = 5
+
+
+def through_session(model: onnx.ModelProto | Path, threads: int = 1, kernels: bool = True) -> Contender:
+    file = model if isinstance(model, Path) else model.SerializeToString()
+    session = open_session(file, "a benchmark model", threads, kernels)
+    name = session.get_inputs()[0].name
+    return lambda x: session.run(None, {name: x})[0]
+
+
+def matmul(weight: Floats, threads: int = 1) -> Contender:
+    """onnxruntime's own float32 product with the same weights."""
+    return through_session(
+        mamdeploy.GraphBuilder(weight.shape[1]).dense(weight).build(), threads, kernels=False
+    )
+
+
+def race(
+    contenders: Mapping[str, Contender], batches: Sequence[Floats], seconds: float = 0.25
+) -> dict[str, float]:
+    """The median microseconds a call. Contenders take turns, so that a busy spell slows them alike."""
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(_ROUNDS):
+        for name, call in contenders.items():
+            if sum(times[name]) < 2e6 * seconds * _ROUNDS:
+                times[name] += time_calls(call, batches, seconds / _ROUNDS)
+    return {name: statistics.median(values) for name, values in times.items()}
+
+
+def batches_of(samples: Floats, size: int) -> list[Floats]:
+    return [samples[first : first + size] for first in range(0, len(samples) - size + 1, size)]
+
+
+def relu_inputs(rng: np.random.Generator, inputs: int, samples: int = 256) -> Floats:
+    return np.maximum(rng.standard_normal((samples, inputs), np.float32), 0)
+
+
+def print_table(title: str, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    print(f"\n### {title}\n\n| {' | '.join(headers)} |\n|{'---|' * len(headers)}")
+    for row in rows:
+        cells = (f"{cell:,.{int(cell < 100)}f}" if isinstance(cell, float) else str(cell) for cell in row)
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def ratio(slow: float, fast: float) -> str:
+    return f"{slow / fast:,.{2 if slow < 2 * fast else 1}f}x"
+
+
+def print_machine() -> None:
+    cpuinfo = Path("/proc/cpuinfo")
+    found = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    cpu = found[1] if found else platform.machine()
+    print(f"{cpu}, {instruction_set()} kernels, onnxruntime {ort.__version__}. Times are medians in µs.")
