@@ -87,9 +87,7 @@ def _read(source: DataSource, wanted: set[str]) -> Mapping[str, Array | None]:
     except OSError as error:
         raise DataError(f"cannot read {path}: {error.strerror or error}") from error
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise DataError(
-            f"cannot read {path}: it is not a whole .npz or .npy file of numeric arrays"
-        ) from error
+        raise DataError(f"cannot read {path}: it is not a whole .npz or .npy file of numeric arrays") from error
 
 
 def _key_for(spec: TensorSpec, stored: Mapping[str, object], alone: bool) -> str:

@@ -30,9 +30,7 @@ def staged(target: Path, sources: Iterable[Path] = ()) -> Iterator[Path]:
     try:
         final = target.resolve()
         if final.exists() and not final.is_file():
-            raise OutputError(
-                f"cannot write {target}: it is {'a folder' if final.is_dir() else 'not a file'}"
-            )
+            raise OutputError(f"cannot write {target}: it is {'a folder' if final.is_dir() else 'not a file'}")
         if final.exists() and any(source.exists() and final.samefile(source) for source in sources):
             raise OutputError(f"cannot write {target}: it is an input of this command")
         if final.exists() and not os.access(final, os.W_OK):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -44,9 +43,7 @@ class TensorSpec:
     @property
     def has_sample_axis(self) -> bool:
         """Axis 0 counts samples, except in a scalar or a plain vector of fixed length."""
-        return (
-            self.shape is None or len(self.shape) > 1 or (len(self.shape) == 1 and self.fixed_batch is None)
-        )
+        return self.shape is None or len(self.shape) > 1 or (len(self.shape) == 1 and self.fixed_batch is None)
 
 
 def constant(value: ir.Value | None) -> Array | None:
@@ -85,6 +82,15 @@ def replace_value(old: ir.Value, new: ir.Value) -> None:
     new.shape = old.shape if old.shape is not None else new.shape
 
 
+def sole_reader(value: ir.Value, *op_types: str) -> ir.Node | None:
+    """The one node that reads `value`, if it is a standard node of these types and nothing else needs the value."""
+    uses = value.uses()
+    if len(uses) != 1 or value.is_graph_output():
+        return None
+    node = next(iter(uses)).node
+    return node if node.domain == "" and node.op_type in op_types else None
+
+
 def tidy(model: ir.Model) -> None:
     """Drop what nothing reads and make names unique; inputs and outputs keep theirs."""
     passes.RemoveUnusedNodesPass()(model)
@@ -118,10 +124,3 @@ def layer_name(weight: ir.Value) -> str:
 def initializer_tensors(model: ir.Model) -> list[ir.TensorProtocol]:
     tensors = (value.const_value for graph in model.graphs() for value in graph.initializers.values())
     return [tensor for tensor in tensors if tensor is not None]
-
-
-def external_files(model: ir.Model) -> set[Path]:
-    """The files beside the model that hold its weights."""
-    return {
-        Path(tensor.path) for tensor in initializer_tensors(model) if isinstance(tensor, ir.ExternalTensor)
-    }

@@ -26,9 +26,7 @@ def parse(graph, opset=18, ir_version=8, **constants):
     model = onnx.parser.parse_model(header + graph)
     if "ai.mamdeploy" not in graph:
         del model.opset_import[1]
-    model.graph.initializer.extend(
-        numpy_helper.from_array(np.asarray(a), name) for name, a in constants.items()
-    )
+    model.graph.initializer.extend(numpy_helper.from_array(np.asarray(a), name) for name, a in constants.items())
     return model
 
 

@@ -15,9 +15,7 @@ PIXELS = np.arange(60, dtype=np.float32).reshape(3, 1, 4, 5)
 @pytest.mark.parametrize("dtype", ["float32", "float64", "uint8", ">f4"])
 @pytest.mark.parametrize("shape", [(3, 1, 4, 5), (3, 4, 5), (3, 4, 5, 1)])
 def test_files_as_people_save_them(key, dtype, shape, tmp_path):
-    np.savez_compressed(
-        tmp_path / "données 1.npz", **{key: np.asfortranarray(PIXELS.reshape(shape).astype(dtype))}
-    )
+    np.savez_compressed(tmp_path / "données 1.npz", **{key: np.asfortranarray(PIXELS.reshape(shape).astype(dtype))})
     assert_array_equal(load_samples(tmp_path / "données 1.npz", IMAGE).arrays["image"], PIXELS, strict=True)
 
 

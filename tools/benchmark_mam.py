@@ -134,13 +134,9 @@ def trained(_rng: np.random.Generator) -> Rows:
         mamdeploy.export("zoo:fashion-mam", Path(folder, "m.onnx"))
         exported = onnx.load(Path(folder, "m.onnx"))
     entry = mamdeploy.zoo().models[0]
-    arrays = {
-        tensor.name: numpy_helper.to_array(tensor) for tensor in onnx.load(entry.path).graph.initializer
-    }
+    arrays = {tensor.name: numpy_helper.to_array(tensor) for tensor in onnx.load(entry.path).graph.initializer}
     first, second, last = ((arrays[f"{layer}.weight"], arrays[f"{layer}.bias"]) for layer in "135")
-    ordinary = (
-        GraphBuilder(["batch", 1, 28, 28]).flatten().dense(*first).relu().dense(*second).relu().dense(*last)
-    )
+    ordinary = GraphBuilder(["batch", 1, 28, 28]).flatten().dense(*first).relu().dense(*second).relu().dense(*last)
     contenders = {
         "ours": through_session(exported),
         "ordinary": through_session(ordinary.build()),
@@ -148,9 +144,7 @@ def trained(_rng: np.random.Generator) -> Rows:
         "body": through_session(exported, kernels=False),
     }
     for batch in BATCHES:
-        ours, mac, source, body = race(
-            contenders, batches_of(np.load(entry.data)["input"], batch), 0.5
-        ).values()
+        ours, mac, source, body = race(contenders, batches_of(np.load(entry.data)["input"], batch), 0.5).values()
         yield [batch, ours, f"{mac:,.0f} ({ratio(mac, ours)})", source, body]
 
 

@@ -33,14 +33,10 @@ def through_session(model: onnx.ModelProto | Path, threads: int = 1, kernels: bo
 
 def matmul(weight: Floats, threads: int = 1) -> Contender:
     """onnxruntime's own float32 product with the same weights."""
-    return through_session(
-        mamdeploy.GraphBuilder(weight.shape[1]).dense(weight).build(), threads, kernels=False
-    )
+    return through_session(mamdeploy.GraphBuilder(weight.shape[1]).dense(weight).build(), threads, kernels=False)
 
 
-def race(
-    contenders: Mapping[str, Contender], batches: Sequence[Floats], seconds: float = 0.25
-) -> dict[str, float]:
+def race(contenders: Mapping[str, Contender], batches: Sequence[Floats], seconds: float = 0.25) -> dict[str, float]:
     """The median microseconds a call. Contenders take turns, so that a busy spell slows them alike."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(_ROUNDS):

@@ -15,6 +15,9 @@ constexpr size_t kBatch = 64;
 // Blocks in a batch, for the narrowest vectors.
 constexpr size_t kMostBlocks = kBatch / (4 * kTileVectors);
 
+// Below this many samples, too many lanes would idle, and samples run one by one.
+inline size_t fewest_in_lanes(const KernelTable& kernels) { return kernels.lanes / 2 + 2; }
+
 // Calls `run(first, count, threads)` for each batch. Many batches go to a thread each; few share all threads.
 template <class Run>
 void for_each_batch(size_t samples, size_t products_per_sample, const Threads& threads, Run run) {
@@ -28,8 +31,7 @@ void for_each_batch(size_t samples, size_t products_per_sample, const Threads& t
 }
 
 // Writes up to a block of samples as [inputs][vectors * lanes], with zeros in spare lanes; returns vectors.
-inline size_t move_to_lanes(const KernelTable& kernels, const float* x, size_t samples, size_t inputs,
-                            float* to) {
+inline size_t move_to_lanes(const KernelTable& kernels, const float* x, size_t samples, size_t inputs, float* to) {
   const size_t stride = round_up(samples, kernels.lanes);
   if (stride > samples) std::fill_n(to, inputs * stride, 0.0f);
   kernels.transpose(x, inputs, samples, inputs, to, stride);

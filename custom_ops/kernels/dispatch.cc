@@ -13,8 +13,8 @@ std::vector<const KernelTable*> supported_tables() {
   return {&table_neon};
 #else
   std::vector<const KernelTable*> tables;
-  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512vl")) {
     tables.push_back(&table_avx512);
   }
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2")) {
@@ -34,8 +34,7 @@ const KernelTable& choose_table() {
     if (std::string(forced) == table->name) return *table;
     names += (names.empty() ? "" : ", ") + std::string(table->name);
   }
-  throw std::invalid_argument("MAMDEPLOY_ISA is '" + std::string(forced) +
-                              "', but this CPU runs only: " + names);
+  throw std::invalid_argument("MAMDEPLOY_ISA is '" + std::string(forced) + "', but this CPU runs only: " + names);
 }
 
 }  // namespace mamdeploy

@@ -10,10 +10,13 @@
 namespace mamdeploy {
 namespace {
 
-// How many of a sample's largest inputs meet every weight. More of them shorten each neuron's walk.
-size_t top_inputs(size_t inputs) { return inputs < 64 ? 0 : static_cast<size_t>(2 * std::sqrt(inputs)); }
+// Inputs beyond this many times a sample's root mean square meet every weight. That gives sparse samples,
+// whose neurons walk longest, the most help. Longer rows have larger winners, so they need fewer such inputs.
+float top_factor(size_t inputs) { return inputs < 48 ? INFINITY : std::log2(static_cast<float>(inputs)) / 4.6f; }
 
 float largest_magnitude(const SampleSummary& sample) { return std::max(sample.highest, -sample.lowest); }
+
+bool one_signed(const SampleSummary& sample) { return sample.lowest > 0 || sample.highest < 0; }
 
 }  // namespace
 
@@ -27,16 +30,14 @@ MamLayer::MamLayer(const KernelTable& kernels, const MamParameters& parameters, 
   if (2 * parameters.neurons >= kernels.tile()) packed_.emplace(kernels, parameters);
 }
 
-size_t MamLayer::products_per_tile() const {
-  return kernels_.tile() * parameters_.inputs / (packed_ ? 4 : 1);
-}
+size_t MamLayer::products_per_tile() const { return kernels_.tile() * parameters_.inputs / (packed_ ? 4 : 1); }
 
 void MamLayer::run(const float* x, size_t samples, float* y, const Threads& threads) const {
   const size_t products = parameters_.neurons * parameters_.inputs / 8;
   for_each_batch(samples, products, threads, [&](size_t first, size_t count, const Threads& inner) {
     const float* batch_x = x + first * parameters_.inputs;
     float* batch_y = y + first * parameters_.neurons;
-    if (4 * count >= 3 * kernels_.lanes) {
+    if (count >= fewest_in_lanes(kernels_)) {
       run_in_lanes(batch_x, count, batch_y, inner);
     } else {
       run_singly(batch_x, count, batch_y, inner);
@@ -54,7 +55,8 @@ void MamLayer::run_singly(const float* x, size_t samples, float* y, const Thread
     summaries[sample] = kernels_.summarize(x + sample * inputs, inputs);
     if (!packed_ || !summaries[sample].finite) continue;
     const size_t count = kernels_.collect(x + sample * inputs, inputs, 0.0f, nonzero);
-    rankings[sample] = rank(nonzero, count, nonzero + (sample + 1) * ranking_size(inputs));
+    rankings[sample] = rank(nonzero, count, summaries[sample].smallest, largest_magnitude(summaries[sample]),
+                            nonzero + (sample + 1) * ranking_size(inputs));
   }
   threads.for_each(divide_up(neurons, width), samples * products_per_tile(), [&](size_t tile) {
     const size_t first = tile * width;
@@ -62,7 +64,7 @@ void MamLayer::run_singly(const float* x, size_t samples, float* y, const Thread
       if (!summaries[sample].finite) continue;
       const float* row = x + sample * inputs;
       float* result = y + sample * neurons;
-      if (packed_) {
+      if (packed_ && !(packed_->tile(tile).one_signed > 0 && one_signed(summaries[sample]))) {
         kernels_.mam_tile(packed_->tile(tile), row, summaries[sample], rankings[sample], result + first);
       } else {
         kernels_.mam_rows(parameters_, first, std::min(width, neurons - first), row, result);
@@ -74,50 +76,49 @@ void MamLayer::run_singly(const float* x, size_t samples, float* y, const Thread
 
 void MamLayer::run_in_lanes(const float* x, size_t samples, float* y, const Threads& threads) const {
   const size_t inputs = parameters_.inputs, neurons = parameters_.neurons, width = kernels_.tile();
-  const size_t most_top = packed_ ? top_inputs(inputs) : 0, block_count = divide_up(samples, width);
+  const size_t block_size = kernels_.block(), block_count = divide_up(samples, block_size);
+  const float factor = top_factor(inputs);
   thread_local Buffer<float> lane_scratch;
   thread_local Buffer<Entry> top_scratch;
   float* const lanes = lane_scratch.reserve(round_up(samples, kernels_.lanes) * inputs);
-  Entry* const top = top_scratch.reserve(samples * most_top);
+  Entry* const top_entries = top_scratch.reserve(packed_ ? samples * inputs : 0);
   SampleSummary summaries[kBatch];
-  uint32_t top_count[kBatch] = {};
+  const Entry* tops[kMostBlocks][kWidestBlock + 1];
   float rest_highest[kBatch] = {}, rest_lowest[kBatch] = {};
   SampleBlock blocks[kMostBlocks];
 
-  threads.for_each(block_count, 16 * width * inputs, [&](size_t index) {
-    const size_t first = index * width, count = std::min(width, samples - first);
+  threads.for_each(block_count, 8 * block_size * inputs, [&](size_t index) {
+    const size_t first = index * block_size, count = std::min(block_size, samples - first);
     const size_t vectors = move_to_lanes(kernels_, x + first * inputs, count, inputs, lanes + first * inputs);
+    Entry* top = packed_ ? top_entries + first * inputs : nullptr;
     bool has_negative = false;
     for (size_t sample = first; sample < first + count; ++sample) {
       const float* row = x + sample * inputs;
       const SampleSummary& summary = summaries[sample] = kernels_.summarize(row, inputs);
+      tops[index][sample - first] = top;
       if (!packed_ || !summary.finite) continue;
-      float floor = largest_magnitude(summary);
-      if (most_top > 0) {
-        floor = kernels_.find_floor(row, inputs, floor, most_top);
-        top_count[sample] = kernels_.collect(row, inputs, floor, top + sample * most_top);
-      }
+      const float largest = largest_magnitude(summary);
+      const float floor = std::min(largest, factor * std::sqrt(summary.squares / inputs));
+      if (floor < largest) top += kernels_.collect(row, inputs, floor, top);
       rest_highest[sample] = std::clamp(summary.highest, 0.0f, floor);
       rest_lowest[sample] = std::clamp(summary.lowest, -floor, 0.0f);
       has_negative |= summary.lowest < 0;
     }
-    blocks[index] = {lanes + first * inputs,
-                     count,
-                     vectors,
-                     has_negative,
-                     top + first * most_top,
-                     top_count + first,
-                     most_top,
-                     rest_highest + first,
-                     rest_lowest + first,
-                     summaries + first};
+    tops[index][count] = top;
+    blocks[index] = {
+        lanes + first * inputs, count, vectors, has_negative, tops[index], rest_highest + first, rest_lowest + first,
+        summaries + first};
   });
   threads.for_each(divide_up(neurons, width), samples * products_per_tile() / 2, [&](size_t tile) {
-    const MamTile* packed_tile = packed_ ? &packed_->tile(tile) : nullptr;
-    const MamNeuron* ranked = packed_ ? &packed_->neuron(tile * width) : nullptr;
     for (size_t index = 0; index < block_count; ++index) {
-      kernels_.mam_block(parameters_, tile * width, packed_tile, ranked, blocks[index],
-                         y + index * width * neurons);
+      const SampleBlock& block = blocks[index];
+      const MamTile* packed = packed_ ? &packed_->tile(tile) : nullptr;
+      if (packed && packed->one_signed == packed->neurons &&
+          std::any_of(block.summaries, block.summaries + block.samples, one_signed)) {
+        packed = nullptr;
+      }
+      const MamNeuron* ranked = packed ? &packed_->neuron(tile * width) : nullptr;
+      kernels_.mam_block(parameters_, tile * width, packed, ranked, block, y + index * block_size * neurons);
     }
   });
   poison_non_finite(summaries, samples, neurons, y);

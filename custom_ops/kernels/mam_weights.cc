@@ -8,11 +8,14 @@
 namespace mamdeploy {
 namespace {
 
+// Prefetching pays only for weights that come from main memory.
+constexpr size_t kCachedBytes = 6 << 20;
+
 // A gathered product costs about eight packed ones, so only long rows gain from many heads.
 size_t heads_per_sign(size_t inputs) { return std::min<size_t>(inputs / 256, 8); }
 
 // Deep enough that trained layers rarely fall back to a whole row.
-size_t ranked_per_sign(size_t inputs) { return round_up(std::max<size_t>(256, inputs / 16), kGroup); }
+size_t ranked_per_sign(size_t inputs) { return round_up(std::max<size_t>(384, inputs / 16), kGroup); }
 
 template <class T>
 T* zeroed(Buffer<T>& buffer, size_t count) {
@@ -26,24 +29,21 @@ class RowRanker {
   explicit RowRanker(size_t inputs)
       : inputs_(inputs), positive_(inputs), negative_(inputs), ranked_(ranking_size(inputs) + kGroup + 1) {}
 
-  MamNeuron rank_row(const float* row) {
+  MamNeuron rank_row(const float* row, const SampleSummary& summary) {
     size_t positives = 0, negatives = 0;
     for (uint32_t input = 0; input < inputs_; ++input) {
       positive_[positives] = negative_[negatives] = {row[input], input};
       positives += row[input] > 0;
       negatives += row[input] < 0;
     }
-    has_zero_ = positives + negatives < inputs_;
-    return {rank(positive_.data(), positives, ranked_.data()),
-            rank(negative_.data(), negatives, ranked_.data() + ranking_size(positives))};
+    return {
+        rank(positive_.data(), positives, summary.smallest, summary.highest, ranked_.data()),
+        rank(negative_.data(), negatives, summary.smallest, -summary.lowest, ranked_.data() + ranking_size(positives))};
   }
-
-  bool has_zero() const { return has_zero_; }
 
  private:
   size_t inputs_;
   Buffer<Entry> positive_, negative_, ranked_;
-  bool has_zero_ = false;
 };
 
 float largest_from(const Ranking& ranking, size_t position) {
@@ -86,16 +86,21 @@ MamWeights::MamWeights(const KernelTable& kernels, const MamParameters& layer) {
     uint32_t* const head_index = head_indices_.data() + 2 * heads * first;
     if (neurons < width) std::fill_n(weight, width * inputs, 0.0f);
     kernels.transpose(layer.weight + first * inputs, inputs, neurons, inputs, weight, width);
-    tiles_.push_back({weight, bias + first, max_start + first, min_start + first, head_weight, head_index,
-                      2 * heads, rest_highest + first, rest_lowest + first, neurons});
+    const bool prefetch = first + width < layer.neurons && padded * inputs * sizeof(float) > kCachedBytes;
+    tiles_.push_back({weight, prefetch ? weight + width * inputs : nullptr, bias + first, max_start + first,
+                      min_start + first, layer.least_output, head_weight, head_index, 2 * heads, rest_highest + first,
+                      rest_lowest + first, neurons, 0});
 
     for (size_t neuron = first; neuron < first + neurons; ++neuron) {
       const float* row = layer.weight + neuron * inputs;
-      const MamNeuron ranked = ranker.rank_row(row);
+      const SampleSummary summary = kernels.summarize(row, inputs);
+      const MamNeuron ranked = ranker.rank_row(row, summary);
       bias[neuron] = layer.bias[neuron];
       // Zero weights are not ranked, but their product competes.
-      max_start[neuron] = std::max(layer.max_start[neuron], ranker.has_zero() ? 0.0f : -INFINITY);
-      min_start[neuron] = std::min(layer.min_start[neuron], ranker.has_zero() ? 0.0f : INFINITY);
+      max_start[neuron] = std::max(layer.max_start[neuron], summary.has_zero ? 0.0f : -INFINITY);
+      min_start[neuron] = std::min(layer.min_start[neuron], summary.has_zero ? 0.0f : INFINITY);
+      tiles_.back().one_signed += (ranked.positive.count == 0 && max_start[neuron] < 0) ||
+                                  (ranked.negative.count == 0 && min_start[neuron] > 0);
       rest_highest[neuron] = largest_from(ranked.positive, heads);
       rest_lowest[neuron] = -largest_from(ranked.negative, heads);
       for (size_t head = 0; head < 2 * heads; ++head) {

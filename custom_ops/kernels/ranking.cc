@@ -7,39 +7,31 @@
 namespace mamdeploy {
 namespace {
 
-uint32_t magnitude_bits(float value) {
+uint32_t bucket_of(float value) {
   uint32_t bits;
   std::memcpy(&bits, &value, sizeof bits);
-  return bits & 0x7fffffff;
+  return (bits & 0x7fffffff) >> kUnrankedBits;
 }
 
 }  // namespace
 
 // A counting sort on the exponent and the first bits of the mantissa.
-Ranking rank(const Entry* entries, size_t count, Entry* to) {
+Ranking rank(const Entry* entries, size_t count, float smallest, float largest, Entry* to) {
   const size_t padded = round_up(count, kGroup);
   to[padded] = {0.0f, 0};
   if (count == 0) return {to, 0, 0.0f};
 
-  uint32_t largest = 0, smallest = UINT32_MAX;
-  for (size_t i = 0; i < count; ++i) {
-    largest = std::max(largest, magnitude_bits(entries[i].value));
-    smallest = std::min(smallest, magnitude_bits(entries[i].value));
-  }
-  const uint32_t first = largest >> kUnrankedBits, last = smallest >> kUnrankedBits;
+  const uint32_t first = bucket_of(largest), last = bucket_of(smallest);
   uint32_t next[1 << (31 - kUnrankedBits)];
   std::fill(next + last, next + first + 1, 0);
-  for (size_t i = 0; i < count; ++i) ++next[magnitude_bits(entries[i].value) >> kUnrankedBits];
+  for (size_t i = 0; i < count; ++i) ++next[bucket_of(entries[i].value)];
   uint32_t position = 0;
   for (uint32_t bucket = first + 1; bucket-- > last;) position += std::exchange(next[bucket], position);
-  for (size_t i = 0; i < count; ++i)
-    to[next[magnitude_bits(entries[i].value) >> kUnrankedBits]++] = entries[i];
+  for (size_t i = 0; i < count; ++i) to[next[bucket_of(entries[i].value)]++] = entries[i];
 
   // A product may compete twice, so repeating an entry completes the last group.
   std::fill(to + count, to + padded, to[count - 1]);
-  Ranking ranking{to, padded, 0.0f};
-  std::memcpy(&ranking.largest, &largest, sizeof largest);
-  return ranking;
+  return {to, padded, largest};
 }
 
 }  // namespace mamdeploy

@@ -11,14 +11,11 @@ struct KernelTable {
   const char* name;
   size_t lanes;
 
-  void (*transpose)(const float* from, size_t from_stride, size_t rows, size_t columns, float* to,
-                    size_t to_stride);
+  void (*transpose)(const float* from, size_t from_stride, size_t rows, size_t columns, float* to, size_t to_stride);
 
   SampleSummary (*summarize)(const float* x, size_t count);
   // Writes the inputs whose magnitude exceeds `floor`, and returns their number.
   size_t (*collect)(const float* x, size_t count, float floor, Entry* to);
-  // A floor that at most `most` magnitudes exceed, and not many fewer if ties allow.
-  float (*find_floor)(const float* x, size_t count, float largest, size_t most);
 
   void (*mam_rows)(const MamParameters&, size_t first_neuron, size_t neurons, const float* x, float* y);
   void (*mam_tile)(const MamTile&, const float* x, const SampleSummary&, const Ranking& inputs, float* y);
@@ -29,6 +26,8 @@ struct KernelTable {
   void (*sign)(const float* x, size_t count, bool zero_is_positive, float* y);
 
   size_t tile() const { return kTileVectors * lanes; }
+  // A block waits for its slowest sample, so it stays narrow even where vectors are wide.
+  size_t block() const { return tile() < kWidestBlock ? tile() : kWidestBlock; }
 };
 
 // The tables that this CPU can run, fastest first.

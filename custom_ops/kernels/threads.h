@@ -30,8 +30,7 @@ class Threads {
         out_of_memory = true;
       }
     };
-    run([](void* context, size_t index) { (*static_cast<decltype(share)*>(context))(index); }, shares,
-        &share);
+    run([](void* context, size_t index) { (*static_cast<decltype(share)*>(context))(index); }, shares, &share);
     if (out_of_memory) throw std::bad_alloc();
   }
 

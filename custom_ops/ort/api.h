@@ -38,27 +38,25 @@ constexpr auto kRequired = Characteristic(0);
 constexpr auto kDefaultMemory = MemoryType(0);
 
 // X(slot, name, result, parameters)
-#define MAMDEPLOY_ORT_FUNCTIONS(X)                                                               \
-  X(0, CreateStatus, OrtStatus*, (ErrorCode, const char*))                                       \
-  X(2, GetErrorMessage, const char*, (const OrtStatus*))                                         \
-  X(26, CreateCustomOpDomain, OrtStatus*, (const char*, OrtCustomOpDomain**))                    \
-  X(27, CustomOpDomain_Add, OrtStatus*, (OrtCustomOpDomain*, const OrtCustomOp*))                \
-  X(28, AddCustomOpDomain, OrtStatus*, (OrtSessionOptions*, OrtCustomOpDomain*))                 \
-  X(51, GetTensorMutableData, OrtStatus*, (OrtValue*, void**))                                   \
-  X(60, GetTensorElementType, OrtStatus*, (const OrtTensorTypeAndShapeInfo*, ElementType*))      \
-  X(61, GetDimensionsCount, OrtStatus*, (const OrtTensorTypeAndShapeInfo*, size_t*))             \
-  X(62, GetDimensions, OrtStatus*, (const OrtTensorTypeAndShapeInfo*, int64_t*, size_t))         \
-  X(65, GetTensorTypeAndShape, OrtStatus*, (const OrtValue*, OrtTensorTypeAndShapeInfo**))       \
-  X(86, KernelInfoGetAttribute_int64, OrtStatus*, (const OrtKernelInfo*, const char*, int64_t*)) \
-  X(90, KernelContext_GetInput, OrtStatus*, (const OrtKernelContext*, size_t, const OrtValue**)) \
-  X(91, KernelContext_GetOutput, OrtStatus*,                                                     \
-    (OrtKernelContext*, size_t, const int64_t*, size_t, OrtValue**))                             \
-  X(93, ReleaseStatus, void, (OrtStatus*))                                                       \
-  X(99, ReleaseTensorTypeAndShapeInfo, void, (OrtTensorTypeAndShapeInfo*))                       \
-  X(244, KernelInfo_GetNodeName, OrtStatus*, (const OrtKernelInfo*, char*, size_t*))             \
-  X(249, KernelInfoGetConstantInput_tensor, OrtStatus*,                                          \
-    (const OrtKernelInfo*, size_t, int*, const OrtValue**))                                      \
-  X(274, KernelContext_ParallelFor, OrtStatus*,                                                  \
+#define MAMDEPLOY_ORT_FUNCTIONS(X)                                                                              \
+  X(0, CreateStatus, OrtStatus*, (ErrorCode, const char*))                                                      \
+  X(2, GetErrorMessage, const char*, (const OrtStatus*))                                                        \
+  X(26, CreateCustomOpDomain, OrtStatus*, (const char*, OrtCustomOpDomain**))                                   \
+  X(27, CustomOpDomain_Add, OrtStatus*, (OrtCustomOpDomain*, const OrtCustomOp*))                               \
+  X(28, AddCustomOpDomain, OrtStatus*, (OrtSessionOptions*, OrtCustomOpDomain*))                                \
+  X(51, GetTensorMutableData, OrtStatus*, (OrtValue*, void**))                                                  \
+  X(60, GetTensorElementType, OrtStatus*, (const OrtTensorTypeAndShapeInfo*, ElementType*))                     \
+  X(61, GetDimensionsCount, OrtStatus*, (const OrtTensorTypeAndShapeInfo*, size_t*))                            \
+  X(62, GetDimensions, OrtStatus*, (const OrtTensorTypeAndShapeInfo*, int64_t*, size_t))                        \
+  X(65, GetTensorTypeAndShape, OrtStatus*, (const OrtValue*, OrtTensorTypeAndShapeInfo**))                      \
+  X(86, KernelInfoGetAttribute_int64, OrtStatus*, (const OrtKernelInfo*, const char*, int64_t*))                \
+  X(90, KernelContext_GetInput, OrtStatus*, (const OrtKernelContext*, size_t, const OrtValue**))                \
+  X(91, KernelContext_GetOutput, OrtStatus*, (OrtKernelContext*, size_t, const int64_t*, size_t, OrtValue**))   \
+  X(93, ReleaseStatus, void, (OrtStatus*))                                                                      \
+  X(99, ReleaseTensorTypeAndShapeInfo, void, (OrtTensorTypeAndShapeInfo*))                                      \
+  X(244, KernelInfo_GetNodeName, OrtStatus*, (const OrtKernelInfo*, char*, size_t*))                            \
+  X(249, KernelInfoGetConstantInput_tensor, OrtStatus*, (const OrtKernelInfo*, size_t, int*, const OrtValue**)) \
+  X(274, KernelContext_ParallelFor, OrtStatus*,                                                                 \
     (const OrtKernelContext*, void (*)(void*, size_t), size_t, size_t, void*))
 
 struct Api {

@@ -1,5 +1,6 @@
 #include "ort/binding.h"
 
+#include <cmath>
 #include <cstring>
 #include <stdexcept>
 
@@ -56,14 +57,14 @@ size_t Tensor::size() const {
 
 void Tensor::require_length(const char* role, size_t length) const {
   if (shape_.size() == 1 && size() == length) return;
-  throw std::invalid_argument(std::string(role) + " has shape " + format(shape_) + ", not [" +
-                              std::to_string(length) + "]");
+  throw std::invalid_argument(std::string(role) + " has shape " + format(shape_) + ", not [" + std::to_string(length) +
+                              "]");
 }
 
 Shape Tensor::layer_output_shape(size_t inputs, size_t neurons) const {
   if (shape_.empty() || static_cast<size_t>(shape_.back()) != inputs) {
-    throw std::invalid_argument("x has shape " + format(shape_) + ", but the weights take " +
-                                std::to_string(inputs) + " inputs");
+    throw std::invalid_argument("x has shape " + format(shape_) + ", but the weights take " + std::to_string(inputs) +
+                                " inputs");
   }
   Shape output = shape_;
   output.back() = neurons;
@@ -82,6 +83,12 @@ int64_t Node::attribute(const char* name) const {
   int64_t value;
   check(api.KernelInfoGetAttribute_int64(info_, name, &value));
   return value;
+}
+
+float Node::least_output() const {
+  const int64_t relu = attribute("relu");
+  require(relu == 0 || relu == 1, "relu must be 0 or 1");
+  return relu ? 0.0f : -INFINITY;
 }
 
 std::optional<std::vector<Tensor>> Node::constants(size_t first, size_t end) const {

@@ -66,6 +66,8 @@ class Node {
 
   std::string name() const;
   int64_t attribute(const char* name) const;
+  // 0 if the attribute `relu` is set, else -inf.
+  float least_output() const;
   // Inputs `first` up to `end`, if all are constant. Their data lives as long as the session.
   std::optional<std::vector<Tensor>> constants(size_t first, size_t end) const;
 

@@ -41,8 +41,7 @@ OrtStatus* create_kernel(const OrtCustomOp* op, const OrtApi*, const OrtKernelIn
       *kernel = definition.create(node).release();
     } catch (const std::invalid_argument& error) {
       // Errors of a run name their node already; these do not.
-      throw std::invalid_argument(std::string(definition.name) + " node '" + node.name() +
-                                  "': " + error.what());
+      throw std::invalid_argument(std::string(definition.name) + " node '" + node.name() + "': " + error.what());
     }
   });
 }
@@ -56,8 +55,7 @@ CustomOp callbacks() {
   op.GetInputTypeCount = [](const OrtCustomOp* self) { return definition_of(self).inputs.size(); };
   op.GetOutputType = [](const OrtCustomOp* self, size_t) { return definition_of(self).output; };
   op.GetOutputTypeCount = [](const OrtCustomOp*) { return size_t{1}; };
-  op.GetInputCharacteristic =
-      op.GetOutputCharacteristic = [](const OrtCustomOp*, size_t) { return kRequired; };
+  op.GetInputCharacteristic = op.GetOutputCharacteristic = [](const OrtCustomOp*, size_t) { return kRequired; };
   op.GetInputMemoryType = [](const OrtCustomOp*, size_t) { return kDefaultMemory; };
   op.GetVariadicInputMinArity = op.GetVariadicOutputMinArity = [](const OrtCustomOp*) { return 1; };
   op.GetVariadicInputHomogeneity = op.GetVariadicOutputHomogeneity = [](const OrtCustomOp*) { return 1; };

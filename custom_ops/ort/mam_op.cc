@@ -7,10 +7,9 @@ namespace {
 constexpr size_t kInputs = 5;
 
 // From the inputs after x.
-MamParameters read_parameters(const std::vector<Tensor>& tensors) {
+MamParameters read_parameters(const std::vector<Tensor>& tensors, float least_output) {
   const Shape& shape = tensors[0].shape();
-  require(shape.size() == 2 && tensors[0].size() > 0,
-          "weight must have the shape [neurons, inputs], neither 0");
+  require(shape.size() == 2 && tensors[0].size() > 0, "weight must have the shape [neurons, inputs], neither 0");
   require(shape[1] <= INT32_MAX, "a neuron may have at most 2^31 - 1 inputs");
   const size_t neurons = shape[0], inputs = shape[1];
   return {tensors[0].data<float>(),
@@ -18,20 +17,21 @@ MamParameters read_parameters(const std::vector<Tensor>& tensors) {
           tensors[2].vector<float>("max_start", neurons),
           tensors[3].vector<float>("min_start", neurons),
           neurons,
-          inputs};
+          inputs,
+          least_output};
 }
 
 class MamKernel final : public Kernel {
  public:
-  explicit MamKernel(const Node& node) : kernels_(choose_table()) {
+  explicit MamKernel(const Node& node) : kernels_(choose_table()), least_output_(node.least_output()) {
     if (const auto constants = node.constants(1, kInputs)) {
-      layer_.emplace(kernels_, read_parameters(*constants), /*pack=*/true);
+      layer_.emplace(kernels_, read_parameters(*constants, least_output_), /*pack=*/true);
     }
   }
 
   void run(const Call& call) const override {
     if (layer_) return run(*layer_, call);
-    run(MamLayer(kernels_, read_parameters(call.inputs(1, kInputs)), /*pack=*/false), call);
+    run(MamLayer(kernels_, read_parameters(call.inputs(1, kInputs), least_output_), /*pack=*/false), call);
   }
 
  private:
@@ -42,6 +42,7 @@ class MamKernel final : public Kernel {
   }
 
   const KernelTable& kernels_;
+  float least_output_;
   std::optional<MamLayer> layer_;
 };
 

@@ -9,9 +9,7 @@ namespace {
 // Interleaves the low or high halves of each four lanes: one instruction everywhere.
 template <int kHalf>
 struct Zip {
-  static constexpr int source(int lane) {
-    return (lane & ~3) + 2 * kHalf + (lane & 3) / 2 + (lane & 1) * kLanes;
-  }
+  static constexpr int source(int lane) { return (lane & ~3) + 2 * kHalf + (lane & 3) / 2 + (lane & 1) * kLanes; }
 };
 
 // The even or odd runs of kRun lanes, from both vectors in turn.
@@ -49,8 +47,7 @@ MAMDEPLOY_INLINE void transpose_square(Floats* rows) {
 }
 
 // to[c][r] = from[r][c] for a matrix of `rows` by `columns`. Touches nothing outside either matrix.
-inline void transpose(const float* from, size_t from_stride, size_t rows, size_t columns, float* to,
-                      size_t to_stride) {
+inline void transpose(const float* from, size_t from_stride, size_t rows, size_t columns, float* to, size_t to_stride) {
   for (size_t row = 0; row < rows; row += kLanes) {
     for (size_t column = 0; column < columns; column += kLanes) {
       const float* source = from + row * from_stride + column;

@@ -31,30 +31,35 @@ constexpr size_t kVectorBytes = 32;
 constexpr size_t kVectorBytes = 16;
 #endif
 constexpr size_t kLanes = kVectorBytes / sizeof(float);
+constexpr float kInfinity = __builtin_inff();
 
 using Floats = float __attribute__((vector_size(kVectorBytes)));
 using Ints = int32_t __attribute__((vector_size(kVectorBytes)));
 
-// max and min may return either operand when one is NaN. greater_bits has bit i set where a[i] > b[i].
+// max and min give NaN if b is NaN. greater_bits has bit i set where a[i] > b[i].
 #if defined(MAMDEPLOY_ISA_avx512)
 // The unmasked forms compile to the same instruction, but make GCC 12 warn about its own header.
 MAMDEPLOY_INLINE Floats max(Floats a, Floats b) { return _mm512_maskz_max_ps(0xffff, a, b); }
 MAMDEPLOY_INLINE Floats min(Floats a, Floats b) { return _mm512_maskz_min_ps(0xffff, a, b); }
 MAMDEPLOY_INLINE uint32_t greater_bits(Floats a, Floats b) { return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ); }
+MAMDEPLOY_INLINE bool any(Ints mask) { return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask) != 0; }
 #elif defined(MAMDEPLOY_ISA_avx2)
 MAMDEPLOY_INLINE Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 MAMDEPLOY_INLINE Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
 MAMDEPLOY_INLINE uint32_t greater_bits(Floats a, Floats b) { return _mm256_movemask_ps((Floats)(a > b)); }
+MAMDEPLOY_INLINE bool any(Ints mask) { return _mm256_movemask_ps((Floats)mask) != 0; }
 #elif defined(MAMDEPLOY_ISA_sse2)
 MAMDEPLOY_INLINE Floats max(Floats a, Floats b) { return _mm_max_ps(a, b); }
 MAMDEPLOY_INLINE Floats min(Floats a, Floats b) { return _mm_min_ps(a, b); }
 MAMDEPLOY_INLINE uint32_t greater_bits(Floats a, Floats b) { return _mm_movemask_ps((Floats)(a > b)); }
+MAMDEPLOY_INLINE bool any(Ints mask) { return _mm_movemask_ps((Floats)mask) != 0; }
 #elif defined(MAMDEPLOY_ISA_neon)
 MAMDEPLOY_INLINE Floats max(Floats a, Floats b) { return vmaxq_f32(a, b); }
 MAMDEPLOY_INLINE Floats min(Floats a, Floats b) { return vminq_f32(a, b); }
 MAMDEPLOY_INLINE uint32_t greater_bits(Floats a, Floats b) {
   return vaddvq_s32((int32x4_t)((a > b) & Ints{1, 2, 4, 8}));
 }
+MAMDEPLOY_INLINE bool any(Ints mask) { return vmaxvq_u32((uint32x4_t)mask) != 0; }
 #endif
 
 template <class T>
@@ -82,6 +87,9 @@ MAMDEPLOY_INLINE void store(T* to, Vector vector) {
 MAMDEPLOY_INLINE Floats splat(float value) { return value - Floats{}; }
 
 MAMDEPLOY_INLINE Floats abs(Floats a) { return (Floats)((Ints)a & 0x7fffffff); }
+
+// max(value, least) that keeps NaN.
+MAMDEPLOY_INLINE Floats at_least(float least, Floats value) { return max(splat(least), value); }
 
 // The first `count` lanes from memory, and `filler` in the others.
 MAMDEPLOY_INLINE Floats load_first(const float* from, size_t count, float filler) {

@@ -37,9 +37,7 @@ def zoo() -> ZooReport:
     models = []
     for name, card in json.loads(index.read_bytes()).items():
         path, data = index.with_name(f"{name}.onnx"), index.with_name(card.pop("data"))
-        models.append(
-            ZooModel(PREFIX + name, **card, path=str(path), data=str(data), bytes=path.stat().st_size)
-        )
+        models.append(ZooModel(PREFIX + name, **card, path=str(path), data=str(data), bytes=path.stat().st_size))
     return ZooReport(models)
 
 

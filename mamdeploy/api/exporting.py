@@ -72,7 +72,6 @@ def export(
     target = Path(output)
     format = _choose_format(format, target)
     source = Source.open(model)
-    source_bytes = source.bytes
     samples = source.samples(data, shapes, _GENERATED_SAMPLES).spread(_verified_samples(source.model))
     classes = Classes.find(source.model, samples)
     outdated = weights_files(target)
@@ -95,24 +94,18 @@ def export(
         if kernel:
             verify(kernels=False)
         written, verification = verify(kernels=kernel is not None)
-        before = Footprint(source_bytes, _latency(reference, samples))
-        after = Footprint(
-            sum(file.stat().st_size for file in draft.parent.iterdir()), _latency(written, samples)
-        )
+        before = Footprint(source.bytes, _latency(reference, samples))
+        after = Footprint(sum(file.stat().st_size for file in draft.parent.iterdir()), _latency(written, samples))
     for file in outdated - weights_files(target) - {file.resolve() for file in source.files}:
         with suppress(OSError):
             file.unlink()
     layers = summarize_layers(source.model)
-    return ExportReport(
-        source.name, os.fspath(output), format, before, after, kernel, layers, skipped, verification
-    )
+    return ExportReport(source.name, os.fspath(output), format, before, after, kernel, layers, skipped, verification)
 
 
 def _choose_format(format: str | None, target: Path) -> str:
     if format is None and target.suffix.lower() != ".onnx":
-        raise UsageError(
-            f"cannot tell the format from the name {target.name!r}; end it in .onnx, or give a format"
-        )
+        raise UsageError(f"cannot tell the format from the name {target.name!r}; end it in .onnx, or give a format")
     if format not in (None, *FORMATS):
         raise UsageError(f"the format must be {' or '.join(FORMATS)}, not {format!r}")
     return format or "onnx"

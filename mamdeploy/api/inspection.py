@@ -43,11 +43,11 @@ class InspectReport:
 def inspect(model: ModelSource) -> InspectReport:
     """The model's layers as `export` sees them, and what it would leave unfused, with the reason."""
     source = Source.open(model)
-    size, graph = source.bytes, source.model.graph
+    graph = source.model.graph
     skipped = recognize(source.model)
     return InspectReport(
         model=source.name,
-        bytes=size,
+        bytes=source.bytes,
         inputs=[TensorSpec.of(value) for value in graph.inputs],
         outputs=[TensorSpec.of(value) for value in graph.outputs],
         layers=summarize_layers(source.model),
@@ -71,9 +71,7 @@ def _summarize(node: ir.Node) -> LayerSummary | None:
     weight = constant(value)
     if value is None or weight is None or weight.ndim < 2 or weight.size == 0:
         return None
-    neurons_last = node.op_type == "MatMul" or (
-        node.op_type == "Gemm" and not node.attributes.get_int("transB")
-    )
+    neurons_last = node.op_type == "MatMul" or (node.op_type == "Gemm" and not node.attributes.get_int("transB"))
     neurons, nonzero = weight.shape[-1 if neurons_last else 0], int(np.count_nonzero(weight))
     return LayerSummary(
         name=node.name if ops.MAM.matches(node) and node.name else layer_name(value),

@@ -39,9 +39,7 @@ class ValidateReport:
     comparison: Comparison
 
 
-def run(
-    model: ModelSource, data: DataSource | None = None, output: str | os.PathLike[str] | None = None
-) -> RunReport:
+def run(model: ModelSource, data: DataSource | None = None, output: str | os.PathLike[str] | None = None) -> RunReport:
     """The model's outputs for every sample of `data`, also saved as `.npz` if `output` is given."""
     source = Source.open(model)
     samples = source.read_samples(data, finite=False)
@@ -94,9 +92,7 @@ def _require_same_interface(reference: Source, candidate: Source) -> None:
         inputs = sorted(f"{spec.name} {spec.dtype}" for spec in input_specs(source.model))
         return inputs, sorted(TensorSpec.of(value).name for value in source.model.graph.outputs)
 
-    for role, expected, actual in zip(
-        ("inputs", "outputs"), interface(reference), interface(candidate), strict=True
-    ):
+    for role, expected, actual in zip(("inputs", "outputs"), interface(reference), interface(candidate), strict=True):
         if expected != actual:
             raise ModelError(
                 f"the models' {role} differ: {reference.name} has {format_shape(expected)}, "

@@ -13,8 +13,7 @@ import onnx_ir as ir
 from mamdeploy.api.catalogue import locate
 from mamdeploy.data import DataSource, Samples, load_samples
 from mamdeploy.errors import ModelError, UsageError
-from mamdeploy.graph import external_files
-from mamdeploy.recognize import load_model
+from mamdeploy.recognize import external_files, load_model
 from mamdeploy.runtime.generate import Shapes, generate_samples
 from mamdeploy.runtime.runner import Runner, input_specs
 
@@ -34,9 +33,7 @@ class Source:
         if isinstance(model, onnx.ModelProto):
             return cls("the model", model.SerializeToString(), load_model(model))
         if not isinstance(model, str | os.PathLike):
-            raise UsageError(
-                f"a model is a path, a zoo name or an onnx.ModelProto, not {type(model).__name__}"
-            )
+            raise UsageError(f"a model is a path, a zoo name or an onnx.ModelProto, not {type(model).__name__}")
         path, data = locate(model)
         return cls(os.fspath(model), path, load_model(path), data)
 
@@ -46,24 +43,18 @@ class Source:
 
     @property
     def bytes(self) -> int:
-        return (
-            sum(file.stat().st_size for file in self.files) if isinstance(self.file, Path) else len(self.file)
-        )
+        return sum(file.stat().st_size for file in self.files) if isinstance(self.file, Path) else len(self.file)
 
     def read_samples(self, data: DataSource | None, *, finite: bool = True) -> Samples | None:
         """The user's data, else the zoo's, else None."""
         data = self.own_data if data is None else data
         return None if data is None else load_samples(data, input_specs(self.model), finite=finite)
 
-    def samples(
-        self, data: DataSource | None, shapes: Shapes | None, count: int, at_least: int = 1
-    ) -> Samples:
+    def samples(self, data: DataSource | None, shapes: Shapes | None, count: int, at_least: int = 1) -> Samples:
         """Real samples if there are any, else about `count` generated ones."""
         if shapes and data is not None:
             raise UsageError("give either data or shapes: the data already fixes every axis")
-        return (None if shapes else self.read_samples(data)) or generate_samples(
-            self.model, count, shapes, at_least
-        )
+        return (None if shapes else self.read_samples(data)) or generate_samples(self.model, count, shapes, at_least)
 
     def runner(self) -> Runner:
         """The model as it is: in onnxruntime or, for an opset newer than that reads, in ONNX's evaluator."""

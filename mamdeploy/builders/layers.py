@@ -76,9 +76,7 @@ class GraphBuilder:
         return self._standard("LeakyRelu", attributes={"alpha": float(alpha)})
 
     def clip(self, low: float, high: float) -> GraphBuilder:
-        return self._standard(
-            "Clip", [add_constant(self._graph, "limit", np.float32(x)) for x in (low, high)]
-        )
+        return self._standard("Clip", [add_constant(self._graph, "limit", np.float32(x)) for x in (low, high)])
 
     def sigmoid(self) -> GraphBuilder:
         return self._standard("Sigmoid")
@@ -110,6 +108,7 @@ class GraphBuilder:
         graph.outputs[0].name = output_name
         ir_version = BASE_IR_VERSION if graph.opset_imports[""] == BASE_OPSET else 9
         model = ir.Model(graph, ir_version=ir_version, producer_name="mamdeploy")
+        ops.fuse_relus(model)
         tidy(model)
         ops.attach_bodies(model)
         return ir.serde.serialize_model(model)
@@ -140,9 +139,7 @@ class GraphBuilder:
         shape: Sequence[Dim] | None = None,
         name: str | None = None,
     ) -> GraphBuilder:
-        node = ir.node(
-            op_type, [self._last, *constants], attributes, name=name or self._name(op_type.lower())
-        )
+        node = ir.node(op_type, [self._last, *constants], attributes, name=name or self._name(op_type.lower()))
         node.outputs[0].dtype, node.outputs[0].shape = ir.DataType.FLOAT, ir.Shape(shape or self._shape)
         return self._append(node)
 
@@ -156,7 +153,5 @@ class GraphBuilder:
 def _vector(layer: str, role: str, values: npt.ArrayLike, neurons: int) -> Array:
     vector = np.array(values, np.float32)
     if vector.shape not in ((), (neurons,)):
-        raise ModelError(
-            f"layer {layer!r} needs a {role} of shape [{neurons}], not {format_shape(vector.shape)}"
-        )
+        raise ModelError(f"layer {layer!r} needs a {role} of shape [{neurons}], not {format_shape(vector.shape)}")
     return np.broadcast_to(vector, neurons).copy()

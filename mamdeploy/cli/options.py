@@ -12,9 +12,7 @@ import click
 from mamdeploy.errors import MamdeployError, UsageError
 
 
-def _parse_shapes(
-    _context: click.Context, _option: click.Parameter, texts: Sequence[str]
-) -> dict[str, list[int]]:
+def _parse_shapes(_context: click.Context, _option: click.Parameter, texts: Sequence[str]) -> dict[str, list[int]]:
     shapes = {}
     for text in texts:
         match = re.fullmatch(r"(.+)=\s*([0-9]{1,12}(?:\s*[xX,]\s*[0-9]{1,12})*)\s*", text)
@@ -53,9 +51,7 @@ def reported(command: Callable[..., object]) -> Callable[..., None]:
             message = plain(str(error) or "out of memory")
             if as_json:
                 click.echo(to_json({"error": message}))
-            raise (click.UsageError if isinstance(error, UsageError) else click.ClickException)(
-                message
-            ) from error
+            raise (click.UsageError if isinstance(error, UsageError) else click.ClickException)(message) from error
         if as_json:
             click.echo(to_json(report))
         else:

@@ -148,10 +148,7 @@ def _benchmark(report: BenchmarkReport) -> None:
 def _zoo(report: ZooReport) -> None:
     _table(
         ["Model", "Description", "Accuracy", "Size"],
-        (
-            [model.name, model.description, f"{model.accuracy:.2f}%", size(model.bytes)]
-            for model in report.models
-        ),
+        ([model.name, model.description, f"{model.accuracy:.2f}%", size(model.bytes)] for model in report.models),
         text_columns=2,
     )
     for credit in dict.fromkeys(model.credit for model in report.models):

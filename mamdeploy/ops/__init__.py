@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from mamdeploy.errors import ModelError
-from mamdeploy.graph import describe
+from mamdeploy.graph import describe, replace_value, sole_reader
 from mamdeploy.ops.definition import DOMAIN, DOMAIN_VERSION, Op
 from mamdeploy.ops.mam import MAM, mam_node
 from mamdeploy.ops.sign import SIGN
@@ -20,6 +20,7 @@ __all__ = [
     "attach_bodies",
     "check_nodes",
     "custom_nodes",
+    "fuse_relus",
     "mam_node",
 ]
 
@@ -40,6 +41,17 @@ def check_nodes(model: ir.Model) -> None:
         if node.op_type not in OPS:
             raise ModelError(f"{describe(node)} is not an op of {DOMAIN}; a newer mamdeploy may know it")
         OPS[node.op_type].check(node)
+
+
+def fuse_relus(model: ir.Model) -> None:
+    """Fold each Relu into the node of ours that feeds it alone: a node costs as much as a small layer."""
+    for node in custom_nodes(model):
+        output = node.outputs[0]
+        if "relu" in node.attributes and (relu := sole_reader(output, "Relu")) and relu.graph is node.graph:
+            node.attributes["relu"] = ir.AttrInt64("relu", 1)
+            replace_value(relu.outputs[0], output)
+            assert relu.graph is not None
+            relu.graph.remove(relu, safe=True)
 
 
 def attach_bodies(model: ir.Model) -> None:

@@ -85,6 +85,11 @@ def expect(
     return dims(value)
 
 
+def expect_flag(node: ir.Node, attribute: str) -> None:
+    if node.attributes.get_int(attribute) not in (0, 1):
+        refuse(node, f"{attribute} must be 0 or 1")
+
+
 def layer_output_shape(node: ir.Node, inputs: Dim, neurons: Dim) -> tuple[Dim, ...] | None:
     """`[..., neurons]` for a first input of `[..., inputs]`."""
     assert node.inputs[0] is not None

@@ -2,7 +2,7 @@
 
 `max_start[i]` and `min_start[i]` compete with the products. They are -inf and +inf for a plain layer, and
 stand for products that were removed: the 0 of a pruned weight, or that of a constant input.
-A sample that holds NaN or ±inf gives NaN in all of its outputs.
+With `relu` = 1, negative results become 0. A sample that holds NaN or ±inf gives NaN in all of its outputs.
 """
 
 from __future__ import annotations
@@ -14,12 +14,12 @@ import onnx_ir as ir
 
 from mamdeploy.graph import Array, Dim, add_constant, constant
 from mamdeploy.ops import bodies
-from mamdeploy.ops.definition import Op, expect, layer_output_shape, refuse
+from mamdeploy.ops.definition import Op, expect, expect_flag, layer_output_shape, refuse
 
 FLOAT = (ir.DataType.FLOAT,)
 
 
-def _reference(x: Array, weight: Array, bias: Array, max_start: Array, min_start: Array) -> Array:
+def _reference(x: Array, weight: Array, bias: Array, max_start: Array, min_start: Array, *, relu: int = 0) -> Array:
     rows = x.reshape(-1, weight.shape[1])
     y = np.empty((len(rows), len(weight)), np.float32)
     step = max(1, bodies.CHUNK_ELEMENTS // weight.size)
@@ -29,12 +29,15 @@ def _reference(x: Array, weight: Array, bias: Array, max_start: Array, min_start
             highest = np.maximum(products.max(axis=-1), max_start)
             lowest = np.minimum(products.min(axis=-1), min_start)
             y[begin : begin + step] = (highest + lowest) + bias
+    if relu:
+        np.maximum(y, 0, out=y)
     y[~np.isfinite(rows).all(axis=-1)] = np.nan
     return y.reshape(*x.shape[:-1], len(weight))
 
 
 _STEP = """
-    products = Mul (chunk, weight)
+    wide = Unsqueeze (chunk, before_last_axis)
+    products = Mul (wide, weight)
     highest_product = ReduceMax <keepdims = 0> (products, last_axis)
     lowest_product = ReduceMin <keepdims = 0> (products, last_axis)
     highest = Max (highest_product, max_start)
@@ -42,23 +45,22 @@ _STEP = """
     chunk_result = Add (highest, lowest)
 """
 
-# ReduceMax keeps or drops NaN by its position, so `poison`, the sum of x - x, carries it instead.
 _BODY = f"""
-    {bodies.flatten_samples("x")}
     last_axis = Constant <value = int64[1] {{-1}}> ()
+    before_last_axis = Constant <value = int64[1] {{-2}}> ()
     weights = Size (weight)
-    {bodies.in_chunks("weights", _STEP, "float")}
+    neurons = Shape <end = 1> (weight)
+    inputs = Shape <start = 1> (weight)
+    {bodies.in_chunks(_STEP, "weights", "inputs", "neurons")}
     biased = Add (stepped, bias)
-    zeros_or_nan = Sub (rows, rows)
-    poison = ReduceSum (zeros_or_nan, last_axis)
-    flat = Add (biased, poison)
-    neurons = Shape (bias)
-    {bodies.restore_samples("flat", "neurons")}
+    {bodies.activate("biased")}
+    {bodies.poison("activated", "inputs")}
 """
 
 
 def _infer(node: ir.Node) -> tuple[ir.DataType, Sequence[Dim] | None]:
     expect(node, 0, "x", FLOAT)
+    expect_flag(node, "relu")
     neurons, inputs = expect(node, 1, "weight", FLOAT, [None, None]) or (None, None)
     if 0 in (neurons, inputs):
         refuse(node, "it has no weights")
@@ -75,7 +77,7 @@ def _infer(node: ir.Node) -> tuple[ir.DataType, Sequence[Dim] | None]:
     return ir.DataType.FLOAT, layer_output_shape(node, inputs, neurons)
 
 
-MAM = Op("MAM", ("x", "weight", "bias", "max_start", "min_start"), (), _reference, _BODY, _infer)
+MAM = Op("MAM", ("x", "weight", "bias", "max_start", "min_start"), ("relu",), _reference, _BODY, _infer)
 
 
 def mam_node(
@@ -95,7 +97,5 @@ def mam_node(
         "max_start": np.full(neurons, -np.inf) if max_start is None else max_start,
         "min_start": np.full(neurons, np.inf) if min_start is None else min_start,
     }
-    constants = [
-        add_constant(graph, f"{name}.{role}", np.asarray(array, np.float32)) for role, array in arrays.items()
-    ]
-    return MAM.node([x, *constants], name)
+    constants = [add_constant(graph, f"{name}.{role}", np.asarray(array, np.float32)) for role, array in arrays.items()]
+    return MAM.node([x, *constants], name, relu=0)

@@ -17,14 +17,10 @@ from mamdeploy.graph import Array
 from mamdeploy.recognize.editing import integer, standard_op
 
 # These only move elements about, so they also work on arrays of symbolic sizes.
-MOVES = frozenset(
-    {"Concat", "Flatten", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
-)
+MOVES = frozenset({"Concat", "Flatten", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"})
 
 
-def slices(
-    starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
-) -> dict[int, slice]:
+def slices(starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None) -> dict[int, slice]:
     """The inputs of Slice, by axis."""
     numbers = range(len(starts)) if axes is None else axes.tolist()
     strides = [1] * len(starts) if steps is None else steps.tolist()
@@ -99,9 +95,7 @@ def can_evaluate(node: ir.Node) -> bool:
     if op not in _FUNCTIONS:
         return False
     types = [value.dtype for value in (*node.inputs, *node.outputs) if value is not None]
-    return all(
-        dtype not in (None, ir.DataType.STRING) and (op in MOVES or _is_native(dtype)) for dtype in types
-    )
+    return all(dtype not in (None, ir.DataType.STRING) and (op in MOVES or _is_native(dtype)) for dtype in types)
 
 
 def _is_native(dtype: ir.DataType | None) -> bool:

@@ -42,9 +42,7 @@ def _foldable(model: ir.Model) -> list[ir.Node]:
     nodes: dict[ir.Node | None, None] = {}
     for node in model.graph.all_nodes():
         inputs = operands(node)
-        if all(value.is_initializer() or value.producer() in nodes for value in inputs) and can_evaluate(
-            node
-        ):
+        if all(value.is_initializer() or value.producer() in nodes for value in inputs) and can_evaluate(node):
             # A size argument is no payload: it must not pay for an Expand or a ConstantOfShape.
             payload = [value for value in inputs if not is_small(value)] or inputs[:1]
             if node.op_type != "ConstantOfShape" and _bytes(node.outputs) <= _bytes(
@@ -98,8 +96,7 @@ def _fold(model: ir.Model, nodes: list[ir.Node], results: list[ir.Value]) -> Non
             if not readers[value]:
                 arrays.pop(value, None)
     folded = [
-        replace_with_constant(model, value, ir.tensor(np.asarray(arrays.pop(value), order="C")))
-        for value in results
+        replace_with_constant(model, value, ir.tensor(np.asarray(arrays.pop(value), order="C"))) for value in results
     ]
     for node in reversed(nodes):
         remove(node)

@@ -55,9 +55,7 @@ _UNAFFECTED: dict[tuple[str, int], Callable[[ir.Node], bool]] = {
     ("Mod", 28): lambda node: bool(integer(node, "fmod", 0)) or "INT" in str(node.outputs[0].dtype),
     ("Pad", 19): lambda node: node.attributes.get_string("mode") != "wrap",
     ("QuantizeLinear", 28): _has_no_tiny_floats,
-    ("Resize", 19): lambda node: (
-        node.attributes.get_string("coordinate_transformation_mode") != "half_pixel_symmetric"
-    ),
+    ("Resize", 19): lambda node: node.attributes.get_string("coordinate_transformation_mode") != "half_pixel_symmetric",
     ("ScatterElements", 29): _has_old_reduction,
     ("ScatterND", 29): _has_old_reduction,
 }

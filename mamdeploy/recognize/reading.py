@@ -15,7 +15,9 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from mamdeploy.errors import ModelError
+from mamdeploy.graph import initializer_tensors
 
+_EXTERNAL_FILES = "external_files"
 _PROTOBUF_LIMIT = 2**31
 # External tensors up to this size are read at once, since each mapping holds a file descriptor.
 _EAGER_BYTES = 4096
@@ -36,9 +38,16 @@ def read(source: Path | onnx.ModelProto) -> ir.Model:
         model.graph.sort()
     except ValueError as error:
         raise ModelError("its graph has a cycle") from error
+    stored = (tensor for tensor in initializer_tensors(model) if isinstance(tensor, ir.ExternalTensor))
+    model.meta[_EXTERNAL_FILES] = {folder / tensor.location for tensor in stored} if folder else set()
     for graph in (model.graph, *(function.graph for function in model.functions.values())):
         _detach_tensors(graph, folder)
     return model
+
+
+def external_files(model: ir.Model) -> set[Path]:
+    """The files beside a loaded model from which its weights came."""
+    return set(model.meta[_EXTERNAL_FILES])
 
 
 def root_cause(error: BaseException) -> str:
@@ -132,9 +141,7 @@ def _detached(tensor: ir.TensorProtocol, folder: Path | None) -> ir.TensorProtoc
             tensor.release()
         else:
             array = tensor.numpy()
-        return (
-            tensor if tensor.dtype == ir.DataType.STRING else ir.Tensor(array, tensor.dtype, name=tensor.name)
-        )
+        return tensor if tensor.dtype == ir.DataType.STRING else ir.Tensor(array, tensor.dtype, name=tensor.name)
     except (ValueError, TypeError, AssertionError, OSError) as error:
         raise ModelError(f"the data of tensor {tensor.name!r} is unusable: {root_cause(error)}") from error
 

@@ -212,10 +212,7 @@ class Shapes:
         except (onnx.shape_inference.InferenceError, ValueError):
             # Not fatal: the node may sit in a branch that never runs.
             return []
-        return [
-            self._adopt(value, results.get(name))
-            for value, name in zip(node.outputs, proto.output, strict=True)
-        ]
+        return [self._adopt(value, results.get(name)) for value, name in zip(node.outputs, proto.output, strict=True)]
 
     def _type_proto(self, value: ir.Value) -> onnx.TypeProto:
         assert value.type is not None

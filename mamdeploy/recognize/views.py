@@ -52,9 +52,7 @@ def negated_operand(node: ir.Node) -> ir.Value | None:
     return None
 
 
-def trace(
-    value: ir.Value, shapes: Shapes, stops: Container[ir.Value], assumed: Mapping[Size, int]
-) -> View | None:
+def trace(value: ir.Value, shapes: Shapes, stops: Container[ir.Value], assumed: Mapping[Size, int]) -> View | None:
     """`value` as a view, not looking behind `stops`, with the `assumed` numbers for some dynamic sizes."""
 
     def shape_of(value: ir.Value) -> Shape:

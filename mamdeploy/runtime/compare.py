@@ -98,9 +98,7 @@ class _Tally:
         if self.error_squares == 0:
             relative, cosine = 0.0, 1.0
         else:
-            relative = (
-                math.sqrt(self.error_squares / self.reference_squares) if self.reference_squares else math.inf
-            )
+            relative = math.sqrt(self.error_squares / self.reference_squares) if self.reference_squares else math.inf
             cosine = self.dot / norms if norms else 0.0
         return OutputDifference(self.name, self.values, self.mismatches, self.max_error, relative, cosine)
 
@@ -122,9 +120,7 @@ def compare(reference: Runner, candidate: Runner, samples: Samples, classes: Cla
         return Comparison(len(samples), data, outputs_apart)
     expected, actual = map(np.concatenate, predictions)
     labels = classes.of(samples)
-    accuracies = (
-        (None, None) if labels is None else (_percent(expected == labels), _percent(actual == labels))
-    )
+    accuracies = (None, None) if labels is None else (_percent(expected == labels), _percent(actual == labels))
     return Comparison(len(samples), data, outputs_apart, _percent(expected == actual), *accuracies)
 
 
@@ -144,11 +140,7 @@ class Classes:
         output = model.graph.outputs[0]
         shape = dims(output) or ()
         sizes = [size for size in shape[1 if samples.batched else 0 :] if size != 1]
-        if (
-            len(sizes) != 1
-            or not isinstance(sizes[0], int)
-            or not (output.dtype and output.dtype.is_floating_point())
-        ):
+        if len(sizes) != 1 or not isinstance(sizes[0], int) or not (output.dtype and output.dtype.is_floating_point()):
             return None
         classes, producer = cls(sizes[0]), output.producer()
         normalised = producer is not None and producer.op_type in ("Softmax", "LogSoftmax")
@@ -167,9 +159,7 @@ class Classes:
             return np.asarray(labels.argmax(axis=1)) if one_hot else None
         if labels.shape[1] != 1:
             shape = format_shape(samples.labels.shape)
-            raise DataError(
-                f"the labels have shape {shape}, but the model gives {self.count} values a sample"
-            )
+            raise DataError(f"the labels have shape {shape}, but the model gives {self.count} values a sample")
         wrong = labels[(labels != np.floor(labels)) | (labels < 0) | (labels >= self.count)]
         if wrong.size:
             raise DataError(f"the labels hold {wrong[0]}, but the model's classes are 0 to {self.count - 1}")

@@ -37,9 +37,7 @@ def generate_samples(model: ir.Model, count: int, shapes: Shapes | None = None, 
     if batched:
         count += -count % (fixed_batch(specs) or 1)
     if count * elements > MOST_ELEMENTS:
-        raise UsageError(
-            f"these inputs would hold {count * elements:,} values; the limit is {MOST_ELEMENTS:,}"
-        )
+        raise UsageError(f"these inputs would hold {count * elements:,} values; the limit is {MOST_ELEMENTS:,}")
     rng = np.random.default_rng(0)
     arrays = {
         spec.name: _values(rng, value, (count, *shape)).astype(spec.dtype)
@@ -66,18 +64,14 @@ def _input_shapes(specs: Sequence[TensorSpec], shapes: Shapes) -> list[tuple[int
             for dim, size in zip(declared, shape, strict=True)
         )
         if not fits:
-            raise UsageError(
-                f"input {name!r} is {format_shape(declared)}, which {format_shape(shape)} does not fit"
-            )
+            raise UsageError(f"input {name!r} is {format_shape(declared)}, which {format_shape(shape)} does not fit")
 
     def resolve(spec: TensorSpec) -> tuple[int, ...]:
         if spec.name in shapes:
             return tuple(shapes[spec.name])
         if spec.shape is None:
             raise UsageError(f"input {spec.name!r} has no shape; give --data, or --shape {spec.name}=1x...")
-        return tuple(
-            dim if isinstance(dim, int) else named_axes.get(dim or "", DEFAULT_AXIS) for dim in spec.shape
-        )
+        return tuple(dim if isinstance(dim, int) else named_axes.get(dim or "", DEFAULT_AXIS) for dim in spec.shape)
 
     return [resolve(spec) for spec in specs]
 

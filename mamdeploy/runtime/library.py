@@ -35,9 +35,7 @@ def check_threads(threads: int) -> None:
         raise UsageError(f"threads must be between 1 and {MOST_THREADS}, not {threads}")
 
 
-def open_session(
-    model: Path | bytes, name: str, threads: int = 1, kernels: bool = True
-) -> ort.InferenceSession:
+def open_session(model: Path | bytes, name: str, threads: int = 1, kernels: bool = True) -> ort.InferenceSession:
     """A CPU session. Without `kernels`, it is what a user of stock onnxruntime gets."""
     check_threads(threads)
     options = ort.SessionOptions()
@@ -49,9 +47,7 @@ def open_session(
         options.register_custom_ops_library(library_path())
     with onnxruntime_errors(f"onnxruntime cannot load {name}"):
         source = str(model) if isinstance(model, Path) else model
-        return ort.InferenceSession(
-            source, options, providers=["CPUExecutionProvider"], enable_fallback=False
-        )
+        return ort.InferenceSession(source, options, providers=["CPUExecutionProvider"], enable_fallback=False)
 
 
 @contextmanager
@@ -60,9 +56,7 @@ def onnxruntime_errors(context: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        message = re.sub(
-            r"^\[ONNXRuntimeError\] : \d+ : \w+ : (Load model from .*? failed:)?", "", str(error)
-        )
+        message = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : (Load model from .*? failed:)?", "", str(error))
         # Drop the C++ source positions and signatures.
         message = re.sub(r"\S+\.(?:cc|h):\d+ .*?\)(?: const)?(?: \[with .*?\])? ", "", message)
         raise ModelError(f"{context}: {' '.join(message.split())}") from error

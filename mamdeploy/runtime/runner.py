@@ -46,9 +46,7 @@ class Runner:
         return cls._of(model, name, lambda feeds: list(evaluator.run(None, dict(feeds))))
 
     @classmethod
-    def _of(
-        cls, model: ir.Model, name: str, execute: Callable[[Mapping[str, Array]], Sequence[Array]]
-    ) -> Runner:
+    def _of(cls, model: ir.Model, name: str, execute: Callable[[Mapping[str, Array]], Sequence[Array]]) -> Runner:
         outputs = [TensorSpec.of(value).name for value in model.graph.outputs]
         return cls(name, input_specs(model), outputs, execute, _most_samples(model))
 
@@ -62,9 +60,7 @@ class Runner:
         """One call. A fixed batch is completed with copies of the last sample, whose outputs are dropped."""
         count, size = len(batch), fixed_batch(self.inputs) if batch.batched else None
         padded = batch if size in (None, count) else batch.take(np.minimum(np.arange(size or 0), count - 1))
-        with onnxruntime_errors(
-            f"{self.name} cannot run on {'generated' if batch.generated else 'these'} inputs"
-        ):
+        with onnxruntime_errors(f"{self.name} cannot run on {'generated' if batch.generated else 'these'} inputs"):
             results = self.execute(feeds_of(padded))
         outputs = dict(zip(self.outputs, map(np.asarray, results), strict=True))
         if not batch.batched:
@@ -84,9 +80,7 @@ class Runner:
         regrouped = len(samples) % size != 0 if fixed else len(samples) > size
         if samples.batched and regrouped and not self._samples_are_independent(samples):
             if fixed:
-                raise DataError(
-                    f"{self.name} mixes its {size} samples, so the data must hold a multiple of them"
-                )
+                raise DataError(f"{self.name} mixes its {size} samples, so the data must hold a multiple of them")
             return self.run_once(samples)
         return self._join(list(self.stream(samples)))
 
@@ -106,9 +100,7 @@ class Runner:
         if len(parts) == 1:
             return parts[0]
         try:
-            return {
-                name: np.concatenate([np.atleast_1d(part[name]) for part in parts]) for name in self.outputs
-            }
+            return {name: np.concatenate([np.atleast_1d(part[name]) for part in parts]) for name in self.outputs}
         except ValueError as error:
             raise ModelError(f"the outputs of {self.name} change shape from sample to sample") from error
 
@@ -123,10 +115,7 @@ def fixed_batch(inputs: Sequence[TensorSpec]) -> int | None:
 
 def feeds_of(batch: Samples) -> dict[str, Array]:
     """What the model takes for one call on `batch`."""
-    return {
-        name: np.asarray(array if batch.batched else array[0], order="C")
-        for name, array in batch.arrays.items()
-    }
+    return {name: np.asarray(array if batch.batched else array[0], order="C") for name, array in batch.arrays.items()}
 
 
 def _close(a: Array, b: Array) -> bool:
@@ -138,8 +127,6 @@ def _close(a: Array, b: Array) -> bool:
 
 def _most_samples(model: ir.Model) -> int:
     """An unfused MAM layer holds every product of a batch at once."""
-    factors = (
-        constant(value) for node in model.graph if node.op_type in ("Mul", "Einsum") for value in node.inputs
-    )
+    factors = (constant(value) for node in model.graph if node.op_type in ("Mul", "Einsum") for value in node.inputs)
     largest = max((array.size for array in factors if array is not None), default=1)
     return max(1, min(_MOST_SAMPLES, _MOST_PRODUCTS // max(largest, 1)))

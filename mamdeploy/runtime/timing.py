@@ -80,9 +80,7 @@ def measure(
             check=False,
         )
     if child.returncode != 0:
-        reason = child.stderr.strip().splitlines()[-1:] or [
-            f"timing {name} ended with status {child.returncode}"
-        ]
+        reason = child.stderr.strip().splitlines()[-1:] or [f"timing {name} ended with status {child.returncode}"]
         raise ModelError(reason[0])
     return Timing(**json.loads(child.stdout))
 
@@ -103,9 +101,7 @@ def _measure_here(
     session = open_session(Path(path), name, threads, kernels)
     with onnxruntime_errors(f"{name} cannot run on these inputs"):
         times = time_calls(lambda feed: session.run(None, feed), feeds, seconds)
-    return Timing(
-        float(np.median(times)), float(np.percentile(times, 95)), len(times), _peak_bytes() - before
-    )
+    return Timing(float(np.median(times)), float(np.percentile(times, 95)), len(times), _peak_bytes() - before)
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ MOST_EMBEDDED_BYTES = 1800 << 20
 def write_onnx(model: ir.Model, path: Path, *, portable: bool = False) -> None:
     """Write `model`, which is left as it is. The same model gives the same bytes."""
     model = model.clone()
+    ops.fuse_relus(model)
     ops.attach_bodies(model)
     if portable:
         passes.InlinePass(lambda function: function.domain == ops.DOMAIN)(model)

@@ -17,9 +17,7 @@ def test_the_public_names():
 def test_inspect_counts_weights(rng):
     weight = floats(rng, 8, 10)
     weight[:, 1:] = 0
-    report = mamdeploy.inspect(
-        GraphBuilder(10).mam(weight, name="first").relu().dense(floats(rng, 3, 8)).build()
-    )
+    report = mamdeploy.inspect(GraphBuilder(10).mam(weight, name="first").relu().dense(floats(rng, 3, 8)).build())
     assert [(x.name, x.op, x.inputs, x.neurons, x.nonzero_weights, x.density) for x in report.layers] == [
         ("first", "MAM", 10, 8, 8, 0.1),
         ("dense1", "Gemm", 8, 3, 24, 1.0),

@@ -156,18 +156,14 @@ def test_the_source_is_never_overwritten(source, tmp_path):
 def test_external_data_comes_along_to_another_folder(source, rng, tmp_path):
     (tmp_path / "in").mkdir()
     external = tmp_path / "in" / "model.onnx"
-    onnx.save(
-        onnx.load(source), external, save_as_external_data=True, location="weights.bin", size_threshold=100
-    )
+    onnx.save(onnx.load(source), external, save_as_external_data=True, location="weights.bin", size_threshold=100)
     report = mamdeploy.export(external, tmp_path / "out.onnx")
     assert report.before.bytes == sum(file.stat().st_size for file in external.parent.iterdir())
     with pytest.raises(OutputError, match="an input of this command"):
         mamdeploy.export(external, external.with_name("weights.bin"), format="onnx")
     external.with_name("weights.bin").unlink()
     x = floats(rng, 3, 70)
-    assert_array_equal(
-        *(first_output(mamdeploy.session(path), x) for path in (source, tmp_path / "out.onnx"))
-    )
+    assert_array_equal(*(first_output(mamdeploy.session(path), x) for path in (source, tmp_path / "out.onnx")))
 
 
 def test_weights_too_large_to_embed_go_beside_the_model(source, rng, tmp_path, monkeypatch):

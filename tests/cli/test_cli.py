@@ -20,7 +20,7 @@ def folder(rng, tmp_path, monkeypatch):
     Path("empty.onnx").touch()
     Path("cut.onnx").write_bytes(content[: len(content) // 2])
     Path("text.onnx").write_text("hello, world")
-    graph = "g (float[n, 9] x) => (float[n, 40] y) { y = ai.mamdeploy.MAM (x, w, b, b, b) }"
+    graph = "g (float[n, 9] x) => (float[n, 40] y) { y = ai.mamdeploy.MAM <relu = 0> (x, w, b, b, b) }"
     saved(parse(graph, w=weight, b=floats(rng, 3)), "inconsistent.onnx")
     np.savez("good.npz", x=floats(rng, 5, 9))
     np.savez("wide.npz", x=floats(rng, 5, 10))

@@ -15,8 +15,7 @@ int main(int argc, char** argv) {
 #endif
   int passed = 0, failed = 0;
   for (const std::string& required : std::vector<std::string>(argv + 1, argv + argc)) {
-    if (std::any_of(tables.begin(), tables.end(), [&](auto* table) { return required == table->name; }))
-      continue;
+    if (std::any_of(tables.begin(), tables.end(), [&](auto* table) { return required == table->name; })) continue;
     std::printf("FAILED: %s is not available\n", required.c_str());
     ++failed;
   }

@@ -50,8 +50,7 @@ T pick(Random& random, std::initializer_list<T> choices) {
 
 // A size on or around a vector, a tile or a threshold of some instruction set.
 inline size_t awkward_size(Random& random, size_t most) {
-  const size_t size =
-      pick<size_t>(random, {2, 4, 8, 16, 24, 32, 48, 64, 100, 128, 256, 600, 1100}) + random() % 3 - 1;
+  const size_t size = pick<size_t>(random, {2, 4, 8, 16, 24, 32, 48, 64, 100, 128, 256, 600, 1100}) + random() % 3 - 1;
   return size <= most ? size : awkward_size(random, most);
 }
 
@@ -82,8 +81,7 @@ std::string first_difference(const std::vector<T>& actual, const std::vector<T>&
   for (size_t i = 0; i < expected.size(); ++i) {
     if (actual[i] == expected[i] || (actual[i] != actual[i] && expected[i] != expected[i])) continue;
     char text[96];
-    std::snprintf(text, sizeof text, "output %zu is %.9g, not %.9g", i, double(actual[i]),
-                  double(expected[i]));
+    std::snprintf(text, sizeof text, "output %zu is %.9g, not %.9g", i, double(actual[i]), double(expected[i]));
     return text;
   }
   return "";

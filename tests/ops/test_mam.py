@@ -52,9 +52,7 @@ def test_random_layers_equal_the_reference(back_end, seed, monkeypatch):
         max_start=rng.choice([-np.inf, 0, 1], neurons),
         min_start=rng.choice([np.inf, 0, -1], neurons),
     )
-    session = session_on(
-        back_end, GraphBuilder(inputs).mam(**layer).build(), monkeypatch, threads=1 + seed % 2
-    )
+    session = session_on(back_end, GraphBuilder(inputs).mam(**layer).build(), monkeypatch, threads=1 + seed % 2)
     for samples in (0, 1, 5, 13, 64, 67):
         x = floats(rng, samples, inputs)
         for variant in (x, np.maximum(x, 0), np.abs(x), np.sign(x)):
@@ -67,9 +65,7 @@ def test_any_rank(back_end, leading, rng, monkeypatch):
     weight, x = floats(rng, 20, 9), floats(rng, *leading, 9)
     model = GraphBuilder([*"abc"[: len(leading)], 9]).mam(weight).build()
     onnx.checker.check_model(model, full_check=True)
-    assert_array_equal(
-        first_output(session_on(back_end, model, monkeypatch), x), reference(x, weight), strict=True
-    )
+    assert_array_equal(first_output(session_on(back_end, model, monkeypatch), x), reference(x, weight), strict=True)
 
 
 @pytest.mark.parametrize("back_end", BACK_ENDS)
@@ -86,8 +82,9 @@ def test_a_non_finite_input_spoils_its_own_sample_only(back_end, bad, samples, r
         assert_array_equal(first_output(session, x), expected)
 
 
-RUN_TIME_WEIGHTS = """layer (float[n, k] x, float[a, b] w, float[c] bias, float[d] high, float[e] low) => (float[n, a] y) {
-    y = ai.mamdeploy.MAM (x, w, bias, high, low)
+RUN_TIME_WEIGHTS = """
+layer (float[n, k] x, float[a, b] w, float[c] bias, float[d] high, float[e] low) => (float[n, a] y) {
+    y = ai.mamdeploy.MAM <relu = 0> (x, w, bias, high, low)
 }"""
 
 
@@ -129,7 +126,7 @@ def test_the_kernel_checks_shapes(name, shape, message, rng):
 def test_an_inconsistent_node_is_refused_by_kernel_and_loader_alike(changes, message, rng):
     constants = feeds(rng, **changes)
     del constants["x"]
-    graph = "g (float[n, 37] x) => (float[n, 20] y) { [fc] y = ai.mamdeploy.MAM (x, w, bias, high, low) }"
+    graph = "g (float[n, 37] x) => (float[n, 20] y) { [fc] y = ai.mamdeploy.MAM <relu = 0> (x, w, bias, high, low) }"
     for load in (mamdeploy.session, mamdeploy.inspect):
         with pytest.raises(ModelError, match=f"MAM node 'fc'.*{message}"):
             load(parse(graph, **constants))

@@ -34,9 +34,7 @@ def model_of(body, inputs="float[N,12] x", outputs="float[N,5] y", opset=18, **c
     )
     used = set(re.findall(r"\w+", body))
     model.graph.initializer.extend(
-        onnx.numpy_helper.from_array(np.asarray(array), name)
-        for name, array in arrays.items()
-        if name in used
+        onnx.numpy_helper.from_array(np.asarray(array), name) for name, array in arrays.items() if name in used
     )
     return model
 

@@ -56,9 +56,7 @@ def test_other_models_keep_their_outputs(corpus, name):
     assert checked(corpus, name, exact=name != "onnxzoo_mnist8")[1] == []
 
 
-@pytest.mark.parametrize(
-    "name", ["TFC_1W1A", "TFC_1W2A", "finn_tfc_w1a1_multithreshold", "hls4ml_bnn_fc_1layer"]
-)
+@pytest.mark.parametrize("name", ["TFC_1W1A", "TFC_1W2A", "finn_tfc_w1a1_multithreshold", "hls4ml_bnn_fc_1layer"])
 def test_foreign_nodes_pass_through(corpus, name):
     model = load_model(corpus / f"{name}.onnx")
     assert recognize(model) == []

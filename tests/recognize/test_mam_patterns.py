@@ -28,9 +28,7 @@ def case(body, ops="MAM", exact=True, **arguments):
 
 FUSED = {
     "plain": case(TERMS + SUM),
-    "operands swapped": case(
-        "u = Unsqueeze(x, $[1]) p = Mul(w, u)" + extremes() + "s = Add(lo, hi) y = Add(b, s)"
-    ),
+    "operands swapped": case("u = Unsqueeze(x, $[1]) p = Mul(w, u)" + extremes() + "s = Add(lo, hi) y = Add(b, s)"),
     "weights in by out": case("u = Unsqueeze(x, $[2]) p = Mul(u, w)" + extremes("[1]") + SUM, w=(12, 5)),
     "weights with a unit axis": case(TERMS + SUM, w=(1, 5, 12)),
     "weights transposed": case("t = Transpose(w) u = Unsqueeze(x, $[1]) p = Mul(u, t)" + REST, w=(12, 5)),
@@ -87,37 +85,22 @@ FUSED = {
     ),
     "one neuron": case("p = Mul(x, w)" + extremes(keep=1) + SUM, outputs="float[N,1] y", w=(12,), b=(1,)),
     "one feature": case(TERMS + SUM, inputs="float[N,1] x", w=(5, 1)),
-    "keepdims and squeeze": case(
-        PRODUCTS + extremes(keep=1) + "s = Add(hi, lo) t = Squeeze(s, $[2]) y = Add(t, b)"
-    ),
-    "keepdims kept": case(
-        PRODUCTS + extremes(keep=1) + SUM, "MAM Unsqueeze", outputs="float[N,5,1] y", b=(5, 1)
-    ),
+    "keepdims and squeeze": case(PRODUCTS + extremes(keep=1) + "s = Add(hi, lo) t = Squeeze(s, $[2]) y = Add(t, b)"),
+    "keepdims kept": case(PRODUCTS + extremes(keep=1) + SUM, "MAM Unsqueeze", outputs="float[N,5,1] y", b=(5, 1)),
     "einsum": case('p = Einsum<equation="bi,oi->boi">(x, w)' + REST),
-    "einsum with ellipsis": case(
-        'p = Einsum<equation="oi,...i->...io">(w, x)' + extremes("[-2]") + SUM, **TOKENS
-    ),
-    "outer matmul": case(
-        "u = Reshape(x, $[-1,12,1,1]) p = MatMul(u, w)" + extremes("[1,2]") + SUM, w=(12, 1, 5)
-    ),
+    "einsum with ellipsis": case('p = Einsum<equation="oi,...i->...io">(w, x)' + extremes("[-2]") + SUM, **TOKENS),
+    "outer matmul": case("u = Reshape(x, $[-1,12,1,1]) p = MatMul(u, w)" + extremes("[1,2]") + SUM, w=(12, 1, 5)),
     "negated products": case(PRODUCTS + HIGHEST + "q = Neg(p)" + NEGATED_MAX),
     "products times -1": case(PRODUCTS + HIGHEST + "q = Mul($-1.0, p)" + NEGATED_MAX),
     "negated weights": case(PRODUCTS + HIGHEST + "t = Neg(w) q = Mul(u, t)" + NEGATED_MAX),
     "stored negated weights": case(PRODUCTS + HIGHEST + "q = Mul(u, v)" + NEGATED_MAX, v=-weights("w")),
-    "negated input": case(
-        PRODUCTS + HIGHEST + "t = Neg(x) e = Unsqueeze(t, $[1]) q = Mul(e, w)" + NEGATED_MAX
-    ),
+    "negated input": case(PRODUCTS + HIGHEST + "t = Neg(x) e = Unsqueeze(t, $[1]) q = Mul(e, w)" + NEGATED_MAX),
     "max as negated min": case(
-        PRODUCTS
-        + "q = Neg(p) m = ReduceMin<keepdims=0>(q, $[2]) hi = Neg(m) lo = ReduceMin<keepdims=0>(p, $[2])"
-        + SUM
+        PRODUCTS + "q = Neg(p) m = ReduceMin<keepdims=0>(q, $[2]) hi = Neg(m) lo = ReduceMin<keepdims=0>(p, $[2])" + SUM
     ),
     "all negated": case(PRODUCTS + "q = Neg(p)" + extremes(of="q") + SUM),
     "equal products in two layouts": case(
-        PRODUCTS
-        + HIGHEST
-        + "e = Reshape(x, $[-1,12,1]) q = Mul(v, e) lo = ReduceMin<keepdims=0>(q, $[1])"
-        + SUM,
+        PRODUCTS + HIGHEST + "e = Reshape(x, $[-1,12,1]) q = Mul(v, e) lo = ReduceMin<keepdims=0>(q, $[1])" + SUM,
         v=weights("w").T.copy(),
     ),
     "topk": case(
@@ -132,9 +115,7 @@ FUSED = {
     "bias row": case(TERMS + SUM, b=(1, 5)),
     "no bias": case(TERMS + "y = Add(hi, lo)"),
     "second bias": case(TERMS + "s = Add(hi, lo) t = Add(s, b) y = Add(t, c)", "MAM Add"),
-    "bias by position": case(
-        TERMS + SUM, "MAM Add", inputs="float[N,4,12] x", outputs="float[N,4,5] y", b=(4, 5)
-    ),
+    "bias by position": case(TERMS + SUM, "MAM Add", inputs="float[N,4,12] x", outputs="float[N,4,5] y", b=(4, 5)),
     "residual between the terms": case(
         TERMS + "s = Sub(hi, r) y = Add(s, lo)", "MAM Sub", False, inputs="float[N,12] x, float[N,5] r"
     ),
@@ -157,10 +138,7 @@ FUSED = {
         False,
     ),
     "splits interleaved, summed apart": case(
-        PRODUCTS
-        + "q = Reshape(p, $[0,5,6,2])"
-        + extremes("[2]", of="q")
-        + "g = ReduceSum<keepdims=0>(hi, $[2]) "
+        PRODUCTS + "q = Reshape(p, $[0,5,6,2])" + extremes("[2]", of="q") + "g = ReduceSum<keepdims=0>(hi, $[2]) "
         "h = ReduceSum<keepdims=0>(lo, $[2]) y = Add(g, h)",
         "Gather MAM Gather MAM Sum",
         False,
@@ -199,10 +177,7 @@ FUSED = {
         False,
     ),
     "pieces of a sequence, the last empty": case(
-        PRODUCTS
-        + "all = SplitToSequence<axis=2>(p, $[4,8,0]) q = SequenceAt(all, $1)"
-        + extremes(of="q")
-        + SUM,
+        PRODUCTS + "all = SplitToSequence<axis=2>(p, $[4,8,0]) q = SequenceAt(all, $1)" + extremes(of="q") + SUM,
         "Slice MAM",
     ),
     "input through a whole slice": case(
@@ -224,9 +199,7 @@ FUSED = {
         "MAM MAM",
         v=(5, 5),
     ),
-    "max is an output": case(
-        TERMS + SUM, "Unsqueeze Mul ReduceMax MAM", outputs="float[N,5] y, float[N,5] hi"
-    ),
+    "max is an output": case(TERMS + SUM, "Unsqueeze Mul ReduceMax MAM", outputs="float[N,5] y, float[N,5] hi"),
     "sum is an output": case(TERMS + SUM, "MAM Add", outputs="float[N,5] y, float[N,5] s"),
     "sum is read twice": case(TERMS + "s = Add(hi, lo) t = Add(s, b) y = Mul(s, t)", "MAM Add Mul"),
     "inside a branch": case(
@@ -259,9 +232,7 @@ def test_fuses(name):
     assert (op_types(model), skipped) == (expected, [])
 
 
-@pytest.mark.parametrize(
-    "name", ["plain", "tokens", "channels first", "two feature axes", "splits by reshape"]
-)
+@pytest.mark.parametrize("name", ["plain", "tokens", "channels first", "two feature axes", "splits by reshape"])
 def test_empty_batch(name):
     body, _, _, arguments = FUSED[name]
     source = model_of(body, **arguments)

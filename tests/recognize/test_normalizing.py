@@ -82,9 +82,7 @@ def test_functions_are_inlined():
 
 
 def test_interface_and_metadata_stay_and_debris_goes():
-    source = model_of(
-        "t = Gemm<transB=1>(x, w) y = Relu(t) z = Identity(x)", outputs="float[rows,?] y, float[N,12] z"
-    )
+    source = model_of("t = Gemm<transB=1>(x, w) y = Relu(t) z = Identity(x)", outputs="float[rows,?] y, float[N,12] z")
     source.graph.input.append(onnx.helper.make_tensor_value_info("w", 1, [5, 12]))
     source.graph.value_info.append(onnx.helper.make_tensor_value_info("t", 1, [1, 7]))
     source.metadata_props.add(key="author", value="someone")

@@ -85,9 +85,7 @@ class Speller:
         value = self.node("Neg", value) if negated else value
         if self.pick([0, 0, 1]):
             start = self.constant(self.rng.standard_normal(SIZE).astype(np.float32), "O", axes)
-            value = self.node(
-                self.pick(["Max", "Min"]) if self.sabotage else "Max" if is_max else "Min", value, start
-            )
+            value = self.node(self.pick(["Max", "Min"]) if self.sabotage else "Max" if is_max else "Min", value, start)
         if "C" in axes:
             value, axes = self.node("ReduceSum", value, f"$[{axes.index('C')}]"), axes.replace("C", "1")
         return self.arrange(value, axes, self.output_axes)

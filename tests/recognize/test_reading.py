@@ -68,7 +68,7 @@ def test_missing_file_folder_and_zip(tmp_path):
         ("y = Relu(x)", 6, "older"),
         ("y = Relu(x)", 99, "newer"),
         ("y = BatchNormalization<spatial=0>(x, b, b, b, b)", 7, "form of opset 7"),
-        ("y = ai.mamdeploy.MAM(x, w, w, b, b)", 18, "bias has shape"),
+        ("y = ai.mamdeploy.MAM <relu = 0> (x, w, w, b, b)", 18, "bias has shape"),
         ("y = ai.mamdeploy.Other(x)", 18, "not an op"),
     ],
 )
@@ -143,9 +143,7 @@ def test_proto_with_unloaded_external_data(external):
 
 
 def test_weights_over_2_gb_are_never_read_while_loading(tmp_path):
-    source = model_of(
-        "y = MatMul(x, w)", "float[N,32768] x", "float[N,20000] y", opset=11, w=np.zeros(1, np.float32)
-    )
+    source = model_of("y = MatMul(x, w)", "float[N,32768] x", "float[N,20000] y", opset=11, w=np.zeros(1, np.float32))
     (tensor,) = source.graph.initializer
     tensor.dims[:] = [32768, 20000]
     onnx.external_data_helper.set_external_data(tensor, "m.data")

@@ -47,9 +47,7 @@ def test_threads_can_share_a_session(model, rng):
     batches = [floats(rng, samples, 300) for samples in (1, 3, 40, 100) * 10]
     expected = [first_output(session, x) for x in batches]
     with ThreadPoolExecutor(4) as pool:
-        for actual, wanted in zip(
-            pool.map(lambda x: first_output(session, x), batches), expected, strict=True
-        ):
+        for actual, wanted in zip(pool.map(lambda x: first_output(session, x), batches), expected, strict=True):
             assert_array_equal(actual, wanted)
 
 

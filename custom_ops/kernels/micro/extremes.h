@@ -12,16 +12,16 @@ namespace mamdeploy {
 namespace {
 
 constexpr size_t kTile = kTileVectors * kLanes;
-constexpr float kInfinity = __builtin_inff();
 
 // A magnitude that no entry of the ranking from `position` on exceeds.
-MAMDEPLOY_INLINE float reach(const Ranking& ranking, size_t position) {
+MAMDEPLOY_INLINE float reach(const Entry& entry, float largest) {
   uint32_t bits;
-  std::memcpy(&bits, &ranking.entries[position].value, sizeof bits);
-  bits = (bits & 0x7fffffff) | ((1u << kUnrankedBits) - 1);
+  std::memcpy(&bits, &entry.value, sizeof bits);
+  bits &= 0x7fffffff;
+  bits |= bits ? (1u << kUnrankedBits) - 1 : 0;
   float bound;
   std::memcpy(&bound, &bits, sizeof bound);
-  return lesser(bound, ranking.largest);
+  return lesser(bound, largest);
 }
 
 template <size_t kVectors>
@@ -36,11 +36,12 @@ struct Extremes {
     }
   }
 
+  template <bool kHigh = true, bool kLow = true>
   MAMDEPLOY_INLINE void write(float* highs, float* lows) const {
     MAMDEPLOY_UNROLL
     for (size_t v = 0; v < kVectors; ++v) {
-      store(highs + v * kLanes, high[v]);
-      store(lows + v * kLanes, low[v]);
+      if constexpr (kHigh) store(highs + v * kLanes, high[v]);
+      if constexpr (kLow) store(lows + v * kLanes, low[v]);
     }
   }
 
@@ -66,13 +67,13 @@ struct Extremes {
   // Whether a product within `factor` times [lowest, highest] could still win in some lane.
   template <bool kHigh = true, bool kLow = true>
   MAMDEPLOY_INLINE bool beatable(float factor, const float* highest, const float* lowest) const {
-    uint32_t lanes = 0;
+    Ints lanes{};
     MAMDEPLOY_UNROLL
     for (size_t v = 0; v < kVectors; ++v) {
-      if constexpr (kHigh) lanes |= greater_bits(load(highest + v * kLanes) * factor, high[v]);
-      if constexpr (kLow) lanes |= greater_bits(low[v], load(lowest + v * kLanes) * factor);
+      if constexpr (kHigh) lanes |= load(highest + v * kLanes) * factor > high[v];
+      if constexpr (kLow) lanes |= load(lowest + v * kLanes) * factor < low[v];
     }
-    return lanes != 0;
+    return any(lanes);
   }
 };
 
@@ -82,6 +83,21 @@ MAMDEPLOY_INLINE Extremes<kTileVectors> start_tile(const MamTile& tile, const Sa
   extremes.read(tile.max_start, tile.min_start);
   if (sample.has_zero) extremes.include(Floats{}, Floats{});
   return extremes;
+}
+
+MAMDEPLOY_INLINE void visit_inputs(const MamTile& tile, const Entry* first, const Entry* end,
+                                   Extremes<kTileVectors>& extremes) {
+  const float *weight = tile.weight, *next_weight = tile.next_weight;
+  for (const Entry* entry = first; entry < end; ++entry) {
+    const size_t row = entry->index * kTile;
+    if (next_weight) {
+      // The next tile will want the same rows, in an order that no hardware prefetcher can guess.
+      MAMDEPLOY_UNROLL
+      for (size_t line = 0; line < kTile; line += 64 / sizeof(float))
+        __builtin_prefetch(next_weight + row + line, 0, 2);
+    }
+    extremes.compete(entry->value, weight + row);
+  }
 }
 
 }  // namespace

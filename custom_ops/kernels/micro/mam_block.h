@@ -21,10 +21,7 @@ inline void visit_top_inputs(const MamTile& tile, const SampleBlock& block, floa
       Extremes<kTileVectors> extremes{};
       if (sample < block.samples) {
         extremes = start_tile(tile, block.summaries[sample]);
-        const Entry* top = block.top + sample * block.top_stride;
-        for (const Entry* entry = top; entry < top + block.top_count[sample]; ++entry) {
-          extremes.compete(entry->value, tile.weight + entry->index * kTile);
-        }
+        visit_inputs(tile, block.top[sample], block.top[sample + 1], extremes);
       }
       extremes.write(sample_highs + lane * kTile, sample_lows + lane * kTile);
     }
@@ -36,26 +33,25 @@ inline void visit_top_inputs(const MamTile& tile, const SampleBlock& block, floa
 // Visits the weights of one sign. False if the ranking ended while the weights left out of it could still
 // win.
 template <bool kPositive, bool kHigh, bool kLow, size_t kVectors>
-MAMDEPLOY_INLINE bool visit_weights(const Ranking& weights, const SampleBlock& block,
-                                    Extremes<kVectors>& extremes) {
+MAMDEPLOY_INLINE bool visit_weights(const Ranking& weights, const SampleBlock& block, Extremes<kVectors>& extremes) {
   const float* highest = kPositive ? block.rest_highest : block.rest_lowest;
   const float* lowest = kPositive ? block.rest_lowest : block.rest_highest;
-  for (size_t position = 0;; position += kGroup) {
-    const bool ended = position == weights.count;
-    if (ended && weights.entries[position].value == 0) return true;
-    const float bound = kPositive ? reach(weights, position) : -reach(weights, position);
-    if (!extremes.template beatable<kHigh, kLow>(bound, highest, lowest)) return true;
-    if (ended) return false;
-    for (const Entry* entry = weights.entries + position; entry < weights.entries + position + kGroup;
-         ++entry) {
-      extremes.template compete<kHigh, kLow>(entry->value, block.lanes + entry->index * (kVectors * kLanes));
+  const float* lanes = block.lanes;
+  const Entry *entry = weights.entries, *end = entry + weights.count;
+  for (;; entry += kGroup) {
+    const float bound = reach(*entry, weights.largest);
+    if (!extremes.template beatable<kHigh, kLow>(kPositive ? bound : -bound, highest, lowest)) return true;
+    if (entry == end) return bound == 0;
+    __builtin_prefetch(entry + 4 * kGroup);
+    MAMDEPLOY_UNROLL
+    for (size_t k = 0; k < kGroup; ++k) {
+      extremes.template compete<kHigh, kLow>(entry[k].value, lanes + entry[k].index * (kVectors * kLanes));
     }
   }
 }
 
 template <size_t kVectors>
-MAMDEPLOY_INLINE bool exit_early(const MamNeuron& neuron, const SampleBlock& block,
-                                 Extremes<kVectors>& extremes) {
+MAMDEPLOY_INLINE bool exit_early(const MamNeuron& neuron, const SampleBlock& block, Extremes<kVectors>& extremes) {
   if (neuron.positive.count == 0 || neuron.negative.count == 0) {
     // With weights of one sign, products may all have one sign. Then the smallest wins, and no bound holds.
     if (extremes.beatable(0.0f, block.rest_highest, block.rest_lowest)) return false;
@@ -77,9 +73,12 @@ void finish_neurons(const MamParameters& layer, size_t first_neuron, size_t neur
     const size_t neuron = first_neuron + i;
     Extremes<kVectors> extremes;
     if (ranked) {
-      if (i + 2 < neurons) {
-        __builtin_prefetch(ranked[i + 2].positive.entries);
-        __builtin_prefetch(ranked[i + 2].negative.entries);
+      if (i + 1 < neurons) {
+        MAMDEPLOY_UNROLL
+        for (size_t group = 0; group < 4; ++group) {
+          __builtin_prefetch(ranked[i + 1].positive.entries + group * kGroup);
+          __builtin_prefetch(ranked[i + 1].negative.entries + group * kGroup);
+        }
       }
       extremes.read(highs + i * kTile, lows + i * kTile);
     } else {
@@ -97,13 +96,14 @@ void finish_neurons(const MamParameters& layer, size_t first_neuron, size_t neur
     }
     MAMDEPLOY_UNROLL
     for (size_t v = 0; v < kVectors; ++v) {
-      store(highs + i * kTile + v * kLanes, (extremes.high[v] + extremes.low[v]) + layer.bias[neuron]);
+      store(highs + i * kTile + v * kLanes,
+            at_least(layer.least_output, (extremes.high[v] + extremes.low[v]) + layer.bias[neuron]));
     }
   }
 }
 
-inline void mam_block(const MamParameters& layer, size_t first_neuron, const MamTile* tile,
-                      const MamNeuron* ranked, const SampleBlock& block, float* y) {
+inline void mam_block(const MamParameters& layer, size_t first_neuron, const MamTile* tile, const MamNeuron* ranked,
+                      const SampleBlock& block, float* y) {
   alignas(kVectorBytes) float highs[kTile * kTile], lows[kTile * kTile];
   const size_t neurons = lesser(kTile, layer.neurons - first_neuron);
   if (tile) visit_top_inputs(*tile, block, highs, lows);

@@ -7,8 +7,7 @@ namespace mamdeploy {
 namespace {
 
 // Brute force over the weights as the model stores them, with inputs in the vector lanes.
-inline void mam_rows(const MamParameters& layer, size_t first_neuron, size_t neurons, const float* x,
-                     float* y) {
+inline void mam_rows(const MamParameters& layer, size_t first_neuron, size_t neurons, const float* x, float* y) {
   for (size_t neuron = first_neuron; neuron < first_neuron + neurons; ++neuron) {
     const float* weight = layer.weight + neuron * layer.inputs;
     float highest = layer.max_start[neuron], lowest = layer.min_start[neuron];
@@ -33,7 +32,7 @@ inline void mam_rows(const MamParameters& layer, size_t first_neuron, size_t neu
       highest = greater(highest, weight[input] * x[input]);
       lowest = lesser(lowest, weight[input] * x[input]);
     }
-    y[neuron] = (highest + lowest) + layer.bias[neuron];
+    y[neuron] = greater(layer.least_output, (highest + lowest) + layer.bias[neuron]);
   }
 }
 
@@ -58,11 +57,8 @@ inline void mam_tile(const MamTile& tile, const float* x, const SampleSummary& s
     store(lowest + offset, sample.lowest < 0 ? min(down, -up) : down);
   }
   for (size_t position = 0; position < inputs.count; position += kGroup) {
-    if (!extremes.beatable(reach(inputs, position), highest, lowest)) break;
-    for (const Entry* entry = inputs.entries + position; entry < inputs.entries + position + kGroup;
-         ++entry) {
-      extremes.compete(entry->value, tile.weight + entry->index * kTile);
-    }
+    if (!extremes.beatable(reach(inputs.entries[position], inputs.largest), highest, lowest)) break;
+    visit_inputs(tile, inputs.entries + position, inputs.entries + position + kGroup, extremes);
   }
 
   MAMDEPLOY_UNROLL
@@ -70,7 +66,7 @@ inline void mam_tile(const MamTile& tile, const float* x, const SampleSummary& s
     const size_t offset = v * kLanes;
     if (offset >= tile.neurons) break;
     const Floats result = (extremes.high[v] + extremes.low[v]) + load(tile.bias + offset);
-    store_first(y + offset, tile.neurons - offset, result);
+    store_first(y + offset, tile.neurons - offset, at_least(tile.least_output, result));
   }
 }
 

@@ -8,16 +8,20 @@ namespace mamdeploy {
 namespace {
 
 inline SampleSummary summarize(const float* x, size_t count) {
-  Floats highest = splat(x[0]), lowest = highest;
+  Floats highest = splat(x[0]), lowest = highest, smallest = splat(kInfinity), squares{};
   Ints zero{}, non_finite{};
-  for_each_vector(x, count, x[0], [&](Floats values, size_t) {
+  const auto include = [&](Floats values) {
     highest = max(highest, values);
     lowest = min(lowest, values);
+    smallest = min(smallest, (Floats)((Ints)abs(values) | ((values == 0.0f) & (Ints)splat(kInfinity))));
+    squares += values * values;
     zero |= values == 0.0f;
     non_finite |= (Ints)abs(values) > 0x7f7fffff;
-  });
-  const auto any = [](Ints mask) { return greater_bits((Floats)(mask & (Ints)splat(1.0f)), Floats{}) != 0; };
-  return {highest_lane(highest), lowest_lane(lowest), any(zero), !any(non_finite)};
+  };
+  for (size_t offset = 0; offset + kLanes < count; offset += kLanes) include(load(x + offset));
+  include(count >= kLanes ? load(x + count - kLanes) : load_first(x, count, x[0]));
+  const float sum = fold(squares, [](Floats a, Floats b) { return a + b; });
+  return {highest_lane(highest), lowest_lane(lowest), lowest_lane(smallest), sum, any(zero), !any(non_finite)};
 }
 
 inline size_t collect(const float* x, size_t count, float floor, Entry* to) {
@@ -34,27 +38,6 @@ inline size_t collect(const float* x, size_t count, float floor, Entry* to) {
     }
   }
   return next - to;
-}
-
-inline size_t count_above(const float* x, size_t count, float floor) {
-  Ints tally{};
-  for_each_vector(x, count, 0.0f, [&](Floats values, size_t) { tally -= abs(values) > floor; });
-  size_t total = 0;
-  for (size_t lane = 0; lane < kLanes; ++lane) total += tally[lane];
-  return total;
-}
-
-inline float find_floor(const float* x, size_t count, float largest, size_t most) {
-  if (count_above(x, count, 0.0f) <= most) return 0.0f;
-  constexpr int kMostBisections = 12;
-  float too_low = 0.0f, floor = largest;
-  for (int step = 0; step < kMostBisections; ++step) {
-    const float middle = 0.5f * too_low + 0.5f * floor;
-    const size_t above = count_above(x, count, middle);
-    (above > most ? too_low : floor) = middle;
-    if (above <= most && 3 * above >= 2 * most) break;
-  }
-  return floor;
 }
 
 }  // namespace

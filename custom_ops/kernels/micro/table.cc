@@ -21,7 +21,6 @@ constexpr KernelTable make_table(const char* name) {
   table.transpose = transpose;
   table.summarize = summarize;
   table.collect = collect;
-  table.find_floor = find_floor;
   table.mam_rows = mam_rows;
   table.mam_tile = mam_tile;
   table.mam_block = mam_block;

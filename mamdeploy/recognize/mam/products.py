@@ -139,9 +139,7 @@ def multiply(node: ir.Node, shapes: Shapes, stops: Container[ir.Value]) -> Produ
     )
     products = _describe(node, replace(x, layout=x_layout), replace(w, layout=w_layout))
     if products is None or (assumed and shared > 1) or shape_of(products.layout) != shapes[node.outputs[0]]:
-        return Refused(
-            node, "Its shapes do not show that every neuron sees the same input and fixed weights."
-        )
+        return Refused(node, "Its shapes do not show that every neuron sees the same input and fixed weights.")
     return products
 
 
@@ -206,9 +204,7 @@ def _describe(node: ir.Node, x: View, w: View) -> Products | None:
     stored = constant(w.base)
     assert stored is not None
     weight = (
-        strided(
-            np.ascontiguousarray(stored), runs_of(w.layout, Index.ELEMENT), {Index.ELEMENT: stored.itemsize}
-        )
+        strided(np.ascontiguousarray(stored), runs_of(w.layout, Index.ELEMENT), {Index.ELEMENT: stored.itemsize})
         .reshape(numbers([run.size for run in varying]))
         .transpose([varying.index(run) for run in (*neurons, *features)])
         .reshape(numbers([extent(neurons), extent(features)]))

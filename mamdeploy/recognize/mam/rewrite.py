@@ -108,9 +108,7 @@ class _Writer:
             x = _select(insert, inputs[products.input], layer.highest.features[chunk], products.input)
             gain = _row(layer.highest, layer.highest.gain, chunk)
             is_plain = bool(np.all(gain == 1) or np.all(gain == -1))
-            node = self._node(
-                name, x, layer, chunk, bias if is_plain else None, negate=bool(np.all(gain == -1))
-            )
+            node = self._node(name, x, layer, chunk, bias if is_plain else None, negate=bool(np.all(gain == -1)))
             anchor.prepend(node)
             bias = None if is_plain else bias
             factor = gain[0, ...] if np.all(gain == gain[0]) else gain
@@ -127,9 +125,7 @@ class _Writer:
             if value.is_initializer() and name not in self._graph.initializers:
                 value.name = name
 
-    def _node(
-        self, name: str, x: ir.Value, layer: Layer, chunk: int, bias: Array | None, *, negate: bool
-    ) -> ir.Node:
+    def _node(self, name: str, x: ir.Value, layer: Layer, chunk: int, bias: Array | None, *, negate: bool) -> ir.Node:
         weight = layer.highest.weight[chunk]
         starts = [_row(term, term.start, chunk) for term in (layer.highest, layer.lowest)]
         if negate:
@@ -146,11 +142,7 @@ class _Writer:
         """Prefer the source's own tensor, which may be mapped from disk, and then an earlier layer's."""
         fresh, array = node.inputs[1], constant(stored)
         assert fresh is not None and array is not None
-        if (
-            array.shape == weight.shape
-            and array.ctypes.data == weight.ctypes.data
-            and array.flags.c_contiguous
-        ):
+        if array.shape == weight.shape and array.ctypes.data == weight.ctypes.data and array.flags.c_contiguous:
             shared = stored
         else:
             shared = self._weights.setdefault((weight.shape, zlib.crc32(weight.data)), fresh)

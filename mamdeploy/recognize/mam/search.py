@@ -100,9 +100,7 @@ class Search:
         results = self._move_products(node, products) if isinstance(products, Products) else []
         refused = products if isinstance(products, Refused) else None
         if isinstance(products, Products) and products.is_matrix:
-            refused = Refused(
-                products.node, f"Its products pass through {node.op_type} before the max and the min."
-            )
+            refused = Refused(products.node, f"Its products pass through {node.op_type} before the max and the min.")
         for index, value in enumerate(node.outputs):
             result = results[index] if results and source in (node.inputs[0], negated_operand(node)) else None
             if (described := result or refused) is not None:
@@ -244,9 +242,7 @@ class Search:
     def _explain(self, a: terms.Term, b: terms.Term, *, aligned: bool) -> None:
         first, second = (self._candidates[term.products.node] for term in (a, b))
         is_transposed = not aligned and terms.pair(a, b) is not None
-        first.reason = (
-            "Its max and its min are laid out differently." if is_transposed else terms.mismatch(a, b)
-        )
+        first.reason = "Its max and its min are laid out differently." if is_transposed else terms.mismatch(a, b)
         if second is not first and first.is_suspect:
             # One entry is enough for the two halves of one would-be layer.
             first.reductions.append(b.reduction)
@@ -264,9 +260,7 @@ class Search:
             candidate.reason, candidate.is_suspect = _UNSUMMED if total.has_chunk_axis else _UNREACHABLE, True
         if total.has_chunk_axis:
             return
-        absorbed = [
-            self._covered_by[v] for v in operands(node) if v in self._covered_by and self._took_in(v, total)
-        ]
+        absorbed = [self._covered_by[v] for v in operands(node) if v in self._covered_by and self._took_in(v, total)]
         if absorbed and node.op_type in REARRANGEMENTS:
             before = self.results[absorbed[0]]
             # A layout that no MAM node gives is better left to the nodes that make it, or to the next layer.

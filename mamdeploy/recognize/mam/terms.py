@@ -104,9 +104,7 @@ class Sum:
                     break
             else:
                 terms.append(term)
-        result = Sum(
-            padded(self.layout, rank), tuple(terms), tuple(layers), self.bias, self.addends + other.addends
-        )
+        result = Sum(padded(self.layout, rank), tuple(terms), tuple(layers), self.bias, self.addends + other.addends)
         return result if other.bias is None else result.shifted(other.bias)
 
     def shifted(self, bias: Array) -> Sum:
@@ -121,11 +119,7 @@ class Sum:
         (term,) = self.terms
         is_summed = len(term.weight) > 1 and not self.has_chunk_axis
         sign = 1 if term.is_max == from_below else -1
-        if (
-            is_summed
-            or np.any(term.gain != sign)
-            or not np.all(bound < np.inf if from_below else bound > -np.inf)
-        ):
+        if is_summed or np.any(term.gain != sign) or not np.all(bound < np.inf if from_below else bound > -np.inf):
             return None
         start = (np.maximum if term.is_max else np.minimum)(term.start, bound * np.float32(sign))
         return replace(self, terms=(replace(term, start=start),))
@@ -162,9 +156,7 @@ def reduce(node: ir.Node, products: Products, axes: Sequence[int], *, is_max: bo
     reduced = in_index_order(runs_of(products.layout[axis] for axis in axes))
     for index, name in ((Index.SAMPLE, "samples"), (Index.NEURON, "neurons")):
         if runs_of([tuple(reduced)], index):
-            return (
-                f"Its {'max' if is_max else 'min'} is taken over the {name}, not over each neuron's inputs."
-            )
+            return f"Its {'max' if is_max else 'min'} is taken over the {name}, not over each neuron's inputs."
     layout = _without(products.layout, axes, keep=keep)
     chunks, neurons = (in_index_order(runs_of(layout, index)) for index in (Index.FEATURE, Index.NEURON))
     roles = renumbered(chunks, Index.CHUNK) | renumbered(neurons, Index.NEURON)
