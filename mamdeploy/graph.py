@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -60,7 +61,7 @@ def add_constant(graph: ir.Graph, name: str, array: npt.ArrayLike) -> ir.Value:
     while unique in graph.initializers:
         unique, count = f"{name}_{count}", count + 1
     tensor = ir.tensor(np.asarray(array, order="C"), name=unique)
-    value = ir.val(unique, tensor.dtype, tensor.shape, const_value=tensor)
+    value = ir.val(unique, tensor.dtype, tensor.shape.numpy(), const_value=tensor)
     graph.register_initializer(value)
     return value
 
@@ -116,9 +117,15 @@ def describe(node: ir.Node) -> str:
     return f"{node.op_type} node {name!r}"
 
 
-def layer_name(weight: ir.Value) -> str:
-    """What users call the layer that owns `weight`: `encoder.fc1.weight` belongs to `encoder.fc1`."""
-    return (weight.name or "layer").removesuffix(".weight")
+def layer_name(weight: ir.Value, node: ir.Node | None = None) -> str:
+    """What users call the layer that owns `weight`: `encoder.fc1.weight` belongs to `encoder.fc1`.
+
+    Exporters number a weight that they transposed; then the name of its `node` says more.
+    """
+    name = weight.name or "layer"
+    if node and node.name and re.fullmatch(r"(onnx::\w+|val)_\d+\w*", name):
+        return node.name.removesuffix(f"/{node.op_type}").strip("/").replace("/", ".") or name
+    return name.removesuffix(".weight")
 
 
 def initializer_tensors(model: ir.Model) -> list[ir.TensorProtocol]:

@@ -98,7 +98,7 @@ def other_inputs(rng: np.random.Generator) -> Rows:
         normal, signed = gaussian(rng, size, size), gaussian(rng, 256, size)
         cases = {
             "Heavy-tailed weights (Student's t, 3)": (
-                np.float32(rng.standard_t(3, normal.shape)),
+                rng.standard_t(3, normal.shape).astype(np.float32),
                 np.maximum(signed, 0),
             ),
             "Signed inputs": (normal, signed),

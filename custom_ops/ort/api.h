@@ -33,7 +33,8 @@ using Characteristic = MAMDEPLOY_ORT_ENUM(OrtCustomOpInputOutputCharacteristic);
 using MemoryType = MAMDEPLOY_ORT_ENUM(OrtMemType);
 
 constexpr auto kInvalidArgument = ErrorCode(2);
-constexpr auto kFloat = ElementType(1);
+constexpr auto kAnyType = ElementType(0), kFloat = ElementType(1), kUint8 = ElementType(2), kInt8 = ElementType(3),
+               kUint16 = ElementType(4), kInt16 = ElementType(5), kInt32 = ElementType(6);
 constexpr auto kRequired = Characteristic(0);
 constexpr auto kDefaultMemory = MemoryType(0);
 
@@ -54,6 +55,7 @@ constexpr auto kDefaultMemory = MemoryType(0);
   X(91, KernelContext_GetOutput, OrtStatus*, (OrtKernelContext*, size_t, const int64_t*, size_t, OrtValue**))   \
   X(93, ReleaseStatus, void, (OrtStatus*))                                                                      \
   X(99, ReleaseTensorTypeAndShapeInfo, void, (OrtTensorTypeAndShapeInfo*))                                      \
+  X(163, KernelInfoGetAttributeArray_int64, OrtStatus*, (const OrtKernelInfo*, const char*, int64_t*, size_t*)) \
   X(244, KernelInfo_GetNodeName, OrtStatus*, (const OrtKernelInfo*, char*, size_t*))                            \
   X(249, KernelInfoGetConstantInput_tensor, OrtStatus*, (const OrtKernelInfo*, size_t, int*, const OrtValue**)) \
   X(274, KernelContext_ParallelFor, OrtStatus*,                                                                 \

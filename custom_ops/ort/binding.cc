@@ -55,10 +55,10 @@ size_t Tensor::size() const {
   return size;
 }
 
-void Tensor::require_length(const char* role, size_t length) const {
-  if (shape_.size() == 1 && size() == length) return;
-  throw std::invalid_argument(std::string(role) + " has shape " + format(shape_) + ", not [" + std::to_string(length) +
-                              "]");
+void Tensor::require_length(const char* role, size_t length, bool or_one) const {
+  if (shape_.size() == 1 && (size() == length || (or_one && size() == 1))) return;
+  throw std::invalid_argument(std::string(role) + " has shape " + format(shape_) +
+                              (or_one ? ", not [1] or [" : ", not [") + std::to_string(length) + "]");
 }
 
 Shape Tensor::layer_output_shape(size_t inputs, size_t neurons) const {

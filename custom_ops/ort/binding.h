@@ -23,9 +23,19 @@ void require(bool condition, const char* message);
 using Shape = std::vector<int64_t>;
 
 template <class T>
-inline constexpr ElementType kElementType = ElementType(0);
+inline constexpr ElementType kElementType = kAnyType;
 template <>
 inline constexpr ElementType kElementType<float> = kFloat;
+template <>
+inline constexpr ElementType kElementType<uint8_t> = kUint8;
+template <>
+inline constexpr ElementType kElementType<int8_t> = kInt8;
+template <>
+inline constexpr ElementType kElementType<uint16_t> = kUint16;
+template <>
+inline constexpr ElementType kElementType<int16_t> = kInt16;
+template <>
+inline constexpr ElementType kElementType<int32_t> = kInt32;
 
 class Tensor {
  public:
@@ -48,11 +58,19 @@ class Tensor {
     return data<T>();
   }
 
+  // `length` values, from a vector that holds either so many or one for all.
+  template <class T>
+  std::vector<float> broadcast(const char* role, size_t length) const {
+    require_length(role, length, /*or_one=*/true);
+    return size() == length ? std::vector<float>(data<T>(), data<T>() + length)
+                            : std::vector<float>(length, *data<T>());
+  }
+
   // The shape of a layer's output for this input, after checking that it ends in `inputs`.
   Shape layer_output_shape(size_t inputs, size_t neurons) const;
 
  private:
-  void require_length(const char* role, size_t length) const;
+  void require_length(const char* role, size_t length, bool or_one = false) const;
 
   Shape shape_;
   ElementType type_;

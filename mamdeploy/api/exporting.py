@@ -7,31 +7,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-import onnx_ir as ir
-
 from mamdeploy import ops
 from mamdeploy.api.benchmarking import rotating_feeds
 from mamdeploy.api.inspection import LayerSummary, summarize_layers
 from mamdeploy.api.sources import ModelSource, Source, data_files
+from mamdeploy.api.verification import verify
 from mamdeploy.data import DataSource, Samples
-from mamdeploy.errors import UsageError, VerificationError
+from mamdeploy.errors import UsageError
 from mamdeploy.files import staged
-from mamdeploy.graph import initializer_tensors
 from mamdeploy.recognize import Skipped, recognize
-from mamdeploy.runtime.compare import Classes, Comparison, compare
+from mamdeploy.runtime.compare import Comparison
 from mamdeploy.runtime.generate import Shapes
 from mamdeploy.runtime.library import instruction_set
 from mamdeploy.runtime.runner import Runner, fixed_batch
 from mamdeploy.runtime.timing import time_calls
-from mamdeploy.writers import weights_files, write_onnx
+from mamdeploy.writers import choose_storage, weights_files, write_onnx
 
 FORMATS = ("onnx", "portable")
 
 _GENERATED_SAMPLES = 48
-_MOST_VERIFIED_SAMPLES = 1000
-_FEWEST_VERIFIED_SAMPLES = 6
-# Weights times samples; it keeps the verification of a large model to seconds.
-_VERIFIED_PRODUCTS = 1 << 30
 _TIMING_SECONDS = 0.03
 
 
@@ -72,28 +66,15 @@ def export(
     target = Path(output)
     format = _choose_format(format, target)
     source = Source.open(model)
-    samples = source.samples(data, shapes, _GENERATED_SAMPLES).spread(_verified_samples(source.model))
-    classes = Classes.find(source.model, samples)
+    samples = source.samples(data, shapes, _GENERATED_SAMPLES)
     outdated = weights_files(target)
     with staged(target, [*source.files, *data_files(data)]) as draft:
-        reference = source.runner()
         skipped = recognize(source.model)
+        choose_storage(source.model)
         write_onnx(source.model, draft, portable=format == "portable")
         kernel = instruction_set() if format == "onnx" and ops.custom_nodes(source.model) else None
-
-        def verify(kernels: bool) -> tuple[Runner, Comparison]:
-            written = Runner.onnxruntime(draft, source.model, "the exported model", kernels=kernels)
-            comparison = compare(reference, written, samples, classes)
-            if not comparison.equal:
-                how = "on our kernels" if kernels else "in stock onnxruntime"
-                raise VerificationError(
-                    f"the export is wrong {how}: {comparison.describe_mismatch()}; nothing was written"
-                )
-            return written, comparison
-
-        if kernel:
-            verify(kernels=False)
-        written, verification = verify(kernels=kernel is not None)
+        verification = verify(source, draft, samples, lossless=True)
+        reference, written = source.runner(), Runner.onnxruntime(draft, source.model, "the exported model")
         before = Footprint(source.bytes, _latency(reference, samples))
         after = Footprint(sum(file.stat().st_size for file in draft.parent.iterdir()), _latency(written, samples))
     for file in outdated - weights_files(target) - {file.resolve() for file in source.files}:
@@ -109,11 +90,6 @@ def _choose_format(format: str | None, target: Path) -> str:
     if format not in (None, *FORMATS):
         raise UsageError(f"the format must be {' or '.join(FORMATS)}, not {format!r}")
     return format or "onnx"
-
-
-def _verified_samples(model: ir.Model) -> int:
-    weights = sum(tensor.size for tensor in initializer_tensors(model))
-    return max(_FEWEST_VERIFIED_SAMPLES, min(_MOST_VERIFIED_SAMPLES, _VERIFIED_PRODUCTS // max(weights, 1)))
 
 
 def _latency(runner: Runner, samples: Samples) -> float:

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +19,7 @@ _WEIGHTED_OPS = ("Gemm", "MatMul", "Conv")
 class LayerSummary:
     name: str
     op: str
+    storage: ops.Storage
     neurons: int
     # Of one neuron.
     inputs: int
@@ -57,28 +58,36 @@ def inspect(model: ModelSource) -> InspectReport:
 
 
 def summarize_layers(model: ir.Model) -> list[LayerSummary]:
-    return [summary for node in model.graph.all_nodes() if (summary := _summarize(node))]
+    layers = {placed.nodes[0]: placed for placed in ops.find_layers(model)}
+    summaries = (
+        _summarize_layer(layers[node]) if node in layers else _summarize_standard(node)
+        for node in model.graph.all_nodes()
+    )
+    return [summary for summary in summaries if summary]
 
 
 def _op_name(node: ir.Node) -> str:
     return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
 
 
-def _summarize(node: ir.Node) -> LayerSummary | None:
-    if not (ops.MAM.matches(node) or (node.domain == "" and node.op_type in _WEIGHTED_OPS)):
-        return None
-    value = node.inputs[1]
+def _bytes(values: Iterable[ir.Value | None]) -> int:
+    return sum(array.nbytes for array in map(constant, values) if array is not None)
+
+
+def _summarize_layer(placed: ops.PlacedLayer) -> LayerSummary:
+    layer, nonzero = placed.layer, placed.layer.nonzero()
+    density = nonzero / (layer.neurons * layer.inputs)
+    op, size = placed.nodes[0].op_type, _bytes(placed.constants())
+    return LayerSummary(placed.name, op, placed.storage, layer.neurons, layer.inputs, nonzero, density, size)
+
+
+def _summarize_standard(node: ir.Node) -> LayerSummary | None:
+    """A node with weights that we leave as they are."""
+    value = node.inputs[1] if node.domain == "" and node.op_type in _WEIGHTED_OPS else None
     weight = constant(value)
     if value is None or weight is None or weight.ndim < 2 or weight.size == 0:
         return None
     neurons_last = node.op_type == "MatMul" or (node.op_type == "Gemm" and not node.attributes.get_int("transB"))
     neurons, nonzero = weight.shape[-1 if neurons_last else 0], int(np.count_nonzero(weight))
-    return LayerSummary(
-        name=node.name if ops.MAM.matches(node) and node.name else layer_name(value),
-        op=node.op_type,
-        neurons=neurons,
-        inputs=weight.size // neurons,
-        nonzero_weights=nonzero,
-        density=nonzero / weight.size,
-        bytes=sum(array.nbytes for array in map(constant, node.inputs[1:]) if array is not None),
-    )
+    counts = neurons, weight.size // neurons, nonzero, nonzero / weight.size
+    return LayerSummary(layer_name(value, node), node.op_type, "dense", *counts, _bytes(node.inputs[1:]))

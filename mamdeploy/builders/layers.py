@@ -27,7 +27,7 @@ class GraphBuilder:
 
     def __init__(self, shape: int | Sequence[int | str], input_name: str = "input") -> None:
         """`shape` is the input's whole shape, with names for dynamic axes; `n` is short for `("batch", n)`."""
-        axes = ["batch", int(shape)] if isinstance(shape, int | np.integer) else list(shape)
+        axes: Sequence[Dim] = ["batch", int(shape)] if isinstance(shape, int | np.integer) else list(shape)
         self._last = ir.val(input_name, ir.DataType.FLOAT, axes)
         self._graph = ir.Graph([self._last], [], nodes=[], opset_imports={"": BASE_OPSET}, name="network")
         self._counts: Counter[str] = Counter()

@@ -48,11 +48,12 @@ def _table(headers: Sequence[str], rows: Iterable[Sequence[str]], text_columns: 
 
 def _layers(layers: Sequence[LayerSummary], skipped: Sequence[Skipped]) -> None:
     _table(
-        ["Layer", "Op", "Inputs", "Neurons", "Weights", "Density", "Size"],
+        ["Layer", "Op", "Storage", "Inputs", "Neurons", "Weights", "Density", "Size"],
         (
             [
                 x.name,
                 x.op,
+                x.storage,
                 f"{x.inputs:,}",
                 f"{x.neurons:,}",
                 f"{x.nonzero_weights:,}",
@@ -61,7 +62,7 @@ def _layers(layers: Sequence[LayerSummary], skipped: Sequence[Skipped]) -> None:
             ]
             for x in layers
         ),
-        text_columns=2,
+        text_columns=3,
     )
     for entry in skipped:
         _line(f"Not recognised: {entry.node}: {entry.reason}")

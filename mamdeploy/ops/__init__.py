@@ -7,8 +7,11 @@ import onnx_ir as ir
 from mamdeploy.errors import ModelError
 from mamdeploy.graph import describe, replace_value, sole_reader
 from mamdeploy.ops.definition import DOMAIN, DOMAIN_VERSION, Op
-from mamdeploy.ops.mam import MAM, mam_node
+from mamdeploy.ops.fully_connected import VARIANTS
+from mamdeploy.ops.layer import Layer, Quantization
+from mamdeploy.ops.placement import MAM, PlacedLayer, Storage, find_layers, mam_node, replace_layer
 from mamdeploy.ops.sign import SIGN
+from mamdeploy.ops.sparse import DENSIFY, SparseMatrix
 
 __all__ = [
     "DOMAIN",
@@ -16,15 +19,22 @@ __all__ = [
     "MAM",
     "OPS",
     "SIGN",
+    "Layer",
     "Op",
+    "PlacedLayer",
+    "Quantization",
+    "SparseMatrix",
+    "Storage",
     "attach_bodies",
     "check_nodes",
     "custom_nodes",
+    "find_layers",
     "fuse_relus",
     "mam_node",
+    "replace_layer",
 ]
 
-OPS = {op.name: op for op in (MAM, SIGN)}
+OPS = {op.name: op for op in (*(variant.op for variant in VARIANTS.values()), DENSIFY, SIGN)}
 
 
 def custom_nodes(model: ir.Model) -> list[ir.Node]:

@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NoReturn
 
+import numpy as np
 import onnx.parser
 import onnx_ir as ir
 
 from mamdeploy.errors import ModelError
 from mamdeploy.graph import Array, Dim, describe, dims, format_shape
+from mamdeploy.ops.bodies import SHARED
 
 DOMAIN = "ai.mamdeploy"
 DOMAIN_VERSION = 1
@@ -30,7 +32,7 @@ class Op:
     # Raises ModelError on an inconsistent node, else gives the output's type and shape.
     infer: Callable[[ir.Node], tuple[ir.DataType, Sequence[Dim] | None]]
 
-    def node(self, inputs: Sequence[ir.Value], name: str | None = None, **attributes: int) -> ir.Node:
+    def node(self, inputs: Sequence[ir.Value], name: str | None = None, /, **attributes: int) -> ir.Node:
         """A checked node of this op, not yet in any graph."""
         node = ir.node(self.name, inputs, attributes, domain=DOMAIN, name=name)
         self.check(node)
@@ -63,9 +65,23 @@ class Op:
         attributes = f"<{', '.join(self.attributes)}>" if self.attributes else ""
         text = (
             f'<domain: "{DOMAIN}", opset_import: ["": {opset}]>\n'
-            f"{self.name} {attributes} ({', '.join(self.inputs)}) => (y) {{{self.body}}}"
+            f"{self.name} {attributes} ({', '.join(self.inputs)}) => (y) {{{SHARED}{self.body}}}"
         )
-        return ir.serde.deserialize_function(onnx.parser.parse_function(text))
+        function = ir.serde.deserialize_function(onnx.parser.parse_function(text))
+        _shrink(function)
+        return function
+
+
+def _shrink(function: ir.Function) -> None:
+    """Drop unused constants and shorten inner names: beside a pruned model's weights, bodies are not small."""
+    for node in list(function):
+        if node.op_type == "Constant" and not node.outputs[0].uses():
+            function.remove(node)
+    inner = (value for node in function.all_nodes() for value in node.outputs if value not in function.outputs)
+    for number, value in enumerate(inner):
+        value.name = np.base_repr(number + 360, 36)
+    for node in function.all_nodes():
+        node.name = None
 
 
 def refuse(node: ir.Node, reason: str) -> NoReturn:
@@ -83,11 +99,6 @@ def expect(
     if shape is not None and not _can_match(dims(value), shape):
         refuse(node, f"{role} has shape {format_shape(dims(value))}, not {format_shape(shape)}")
     return dims(value)
-
-
-def expect_flag(node: ir.Node, attribute: str) -> None:
-    if node.attributes.get_int(attribute) not in (0, 1):
-        refuse(node, f"{attribute} must be 0 or 1")
 
 
 def layer_output_shape(node: ir.Node, inputs: Dim, neurons: Dim) -> tuple[Dim, ...] | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import onnx_ir as ir
@@ -43,7 +44,7 @@ class Runner:
 
         with onnxruntime_errors(f"onnx.reference cannot load {name}"):
             evaluator = ReferenceEvaluator(str(file) if isinstance(file, Path) else file)
-        return cls._of(model, name, lambda feeds: list(evaluator.run(None, dict(feeds))))
+        return cls._of(model, name, lambda feeds: cast("list[Array]", evaluator.run(None, dict(feeds))))
 
     @classmethod
     def _of(cls, model: ir.Model, name: str, execute: Callable[[Mapping[str, Array]], Sequence[Array]]) -> Runner:

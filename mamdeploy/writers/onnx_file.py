@@ -23,8 +23,8 @@ def write_onnx(model: ir.Model, path: Path, *, portable: bool = False) -> None:
     ops.fuse_relus(model)
     ops.attach_bodies(model)
     if portable:
-        passes.InlinePass(lambda function: function.domain == ops.DOMAIN)(model)
-        passes.RemoveUnusedFunctionsPass()(model)
+        passes.InlinePass()(model)
+        model.functions.clear()
         model.opset_imports.pop(ops.DOMAIN, None)
     tidy(model)
     model.producer_name, model.producer_version = "mamdeploy", version("mamdeploy")

@@ -30,5 +30,11 @@ static_assert(kPassedAsInt<ours::ErrorCode, ours::ElementType, ours::Characteris
 static_assert(ours::kApiVersion <= ORT_API_VERSION);
 static_assert(ours::kInvalidArgument == ORT_INVALID_ARGUMENT);
 static_assert(ours::kFloat == ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT);
+static_assert(ours::kAnyType == ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED);
+static_assert(ours::kUint8 == ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8);
+static_assert(ours::kInt8 == ONNX_TENSOR_ELEMENT_DATA_TYPE_INT8);
+static_assert(ours::kUint16 == ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT16);
+static_assert(ours::kInt16 == ONNX_TENSOR_ELEMENT_DATA_TYPE_INT16);
+static_assert(ours::kInt32 == ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32);
 static_assert(ours::kRequired == INPUT_OUTPUT_REQUIRED);
 static_assert(ours::kDefaultMemory == OrtMemTypeDefault);

@@ -12,7 +12,7 @@ INF = np.float32(np.inf)
 
 
 def reference(x, weight, bias=0, max_start=-INF, min_start=INF):
-    return ops.MAM.reference(*(np.asarray(a, np.float32) for a in (x, weight, bias, max_start, min_start)))
+    return ops.MAM.reference(*(np.asarray(a, np.float32) for a in (x, weight, bias, max_start, min_start)), relu=0)
 
 
 WORKED_EXAMPLES = {
@@ -106,7 +106,7 @@ def test_weights_may_arrive_at_run_time(back_end, samples, rng, monkeypatch):
     [
         ("x", (3, 36), r"x has shape \[3, 36\], but the weights take 37 inputs"),
         ("bias", (19,), r"bias has shape \[19\], not \[20\]"),
-        ("low", (0,), r"min_start has shape \[0\], not \[20\]"),
+        ("low", (0,), r"min_start has shape \[0\], not \[1\] or \[20\]"),
         ("w", (20, 0), "neither 0"),
     ],
 )
