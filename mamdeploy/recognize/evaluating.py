@@ -51,6 +51,10 @@ def _divide(node: ir.Node, a: Array, b: Array) -> Array:
     return quotient
 
 
+def _clip(node: ir.Node, x: Array, low: Array | None = None, high: Array | None = None) -> Array:
+    return x if low is None and high is None else np.clip(x, low, high)
+
+
 def _fill(node: ir.Node, shape: Array) -> Array:
     value = node.attributes.get_tensor("value")
     return np.full(shape, np.float32(0) if value is None else value.numpy().reshape(()))
@@ -64,13 +68,17 @@ _FUNCTIONS: dict[str, Any] = {
     "Abs": _plain(np.abs),
     "Add": _plain(np.add),
     "Cast": lambda node, x: x.astype(ir.DataType(integer(node, "to", 0)).numpy(), copy=False),
+    "Ceil": _plain(np.ceil),
+    "Clip": _clip,
     "Concat": lambda node, *parts: np.concatenate(parts, integer(node, "axis", 0)),
     "ConstantOfShape": _fill,
     "Div": _divide,
     "Equal": _plain(np.equal),
     "Expand": lambda node, x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape))),
     "Flatten": lambda node, x: x.reshape(np.prod(x.shape[: integer(node, "axis", 1)], dtype=int), -1),
+    "Floor": _plain(np.floor),
     "Gather": lambda node, x, indices: np.take(x, indices, integer(node, "axis", 0)),
+    "GreaterOrEqual": _plain(np.greater_equal),
     "Max": lambda node, *arrays: functools.reduce(np.maximum, arrays),
     "Min": lambda node, *arrays: functools.reduce(np.minimum, arrays),
     "Mod": lambda node, a, b: np.fmod(a, b) if integer(node, "fmod", 0) else np.mod(a, b),
@@ -78,6 +86,7 @@ _FUNCTIONS: dict[str, Any] = {
     "Neg": _plain(np.negative),
     "Reciprocal": _plain(np.reciprocal),
     "Reshape": _reshape,
+    "Round": _plain(np.rint),
     "Slice": _slice,
     "Split": _split,
     "Sqrt": _plain(np.sqrt),
@@ -90,9 +99,13 @@ _FUNCTIONS: dict[str, Any] = {
 }
 
 
+def is_evaluated(op_type: str) -> bool:
+    return op_type in _FUNCTIONS
+
+
 def can_evaluate(node: ir.Node) -> bool:
     op = standard_op(node)
-    if op not in _FUNCTIONS:
+    if not is_evaluated(op):
         return False
     types = [value.dtype for value in (*node.inputs, *node.outputs) if value is not None]
     return all(dtype not in (None, ir.DataType.STRING) and (op in MOVES or _is_native(dtype)) for dtype in types)

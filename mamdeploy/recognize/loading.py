@@ -1,7 +1,7 @@
 """Brings any ONNX model into the one form that the later stages read.
 
-In that form there are no functions, every constant is an initializer of the main graph, the opset is the
-lowest possible from 18 up, and values have the shapes that can be inferred. Inputs and outputs are unchanged.
+In that form there are no functions or QONNX ops, every constant is an initializer of the main graph, the opset is
+the lowest possible from 18 up, and values have the shapes that can be inferred. Inputs and outputs are unchanged.
 Refuses opsets that it does not know, and inconsistent nodes of the standard domain or ours.
 """
 
@@ -19,6 +19,7 @@ from mamdeploy.graph import BASE_OPSET, describe, tidy
 from mamdeploy.recognize import lowering, upgrading
 from mamdeploy.recognize.editing import interface_kept, replace_with_constant
 from mamdeploy.recognize.folding import fold_weights
+from mamdeploy.recognize.qonnx import lower_qonnx
 from mamdeploy.recognize.reading import read, root_cause
 from mamdeploy.recognize.shapes import Shapes
 from mamdeploy.recognize.simplifying import simplify
@@ -43,6 +44,8 @@ def _normalize(model: ir.Model) -> None:
     with interface_kept(model):
         upgrading.upgrade(model, opset)
         simplify(model)
+        if lower_qonnx(model):
+            simplify(model)
         tidy(model)
         fold_weights(model)
         if upgrading.upgrade_softmaxes(model, opset):

@@ -54,14 +54,3 @@ def test_max_plus_mean_stays(corpus):
 def test_other_models_keep_their_outputs(corpus, name):
     # onnxruntime sums in another order once the weight of a MatMul is a constant.
     assert checked(corpus, name, exact=name != "onnxzoo_mnist8")[1] == []
-
-
-@pytest.mark.parametrize("name", ["TFC_1W1A", "TFC_1W2A", "finn_tfc_w1a1_multithreshold", "hls4ml_bnn_fc_1layer"])
-def test_foreign_nodes_pass_through(corpus, name):
-    model = load_model(corpus / f"{name}.onnx")
-    assert recognize(model) == []
-
-    def foreign(proto):
-        return sorted((node.domain, node.op_type, node.name) for node in proto.graph.node if node.domain)
-
-    assert foreign(written(model)) == foreign(onnx.load(corpus / f"{name}.onnx"))
