@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from mamdeploy.errors import ModelError
 from mamdeploy.graph import describe, replace_value, sole_reader
+from mamdeploy.ops.binary import BINARY_CONV, BINARY_GEMM, BINARY_MAX_POOL
 from mamdeploy.ops.definition import DOMAIN, DOMAIN_VERSION, Op
 from mamdeploy.ops.fully_connected import VARIANTS
 from mamdeploy.ops.layer import Layer, Quantization
@@ -14,6 +15,9 @@ from mamdeploy.ops.sign import SIGN
 from mamdeploy.ops.sparse import DENSIFY, SparseMatrix
 
 __all__ = [
+    "BINARY_CONV",
+    "BINARY_GEMM",
+    "BINARY_MAX_POOL",
     "DOMAIN",
     "DOMAIN_VERSION",
     "MAM",
@@ -34,7 +38,8 @@ __all__ = [
     "replace_layer",
 ]
 
-OPS = {op.name: op for op in (*(variant.op for variant in VARIANTS.values()), DENSIFY, SIGN)}
+_BINARY = (SIGN, BINARY_GEMM, BINARY_CONV, BINARY_MAX_POOL)
+OPS = {op.name: op for op in (*(variant.op for variant in VARIANTS.values()), DENSIFY, *_BINARY)}
 
 
 def custom_nodes(model: ir.Model) -> list[ir.Node]:

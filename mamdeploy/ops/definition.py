@@ -31,8 +31,12 @@ class Op:
     body: str
     # Raises ModelError on an inconsistent node, else gives the output's type and shape.
     infer: Callable[[ir.Node], tuple[ir.DataType, Sequence[Dim] | None]]
+    # Attributes that are lists of integers, with their lengths; those in `attributes` are single integers.
+    lists: tuple[tuple[str, int], ...] = ()
 
-    def node(self, inputs: Sequence[ir.Value], name: str | None = None, /, **attributes: int) -> ir.Node:
+    def node(
+        self, inputs: Sequence[ir.Value], name: str | None = None, /, **attributes: int | Sequence[int]
+    ) -> ir.Node:
         """A checked node of this op, not yet in any graph."""
         node = ir.node(self.name, inputs, attributes, domain=DOMAIN, name=name)
         self.check(node)
@@ -42,8 +46,12 @@ class Op:
         """Refuse an inconsistent node, and give its output the type and shape that kernels cannot infer."""
         if len(node.inputs) != len(self.inputs) or None in node.inputs or len(node.outputs) != 1:
             refuse(node, f"it needs the inputs {', '.join(self.inputs)} and one output")
+        for name, length in self.lists:
+            given = node.attributes.get(name)
+            if given is None or given.type != ir.AttributeType.INTS or len(given.as_ints()) != length:
+                refuse(node, f"its attribute {name} must be a list of {length} integers")
         integers = {name for name, attr in node.attributes.items() if attr.type == ir.AttributeType.INT}
-        if integers != set(self.attributes) or len(node.attributes) != len(integers):
+        if integers != set(self.attributes) or len(node.attributes) != len(integers) + len(self.lists):
             refuse(node, f"its integer attributes must be exactly {list(self.attributes)}")
         dtype, shape = self.infer(node)
         output = node.outputs[0]
@@ -62,7 +70,8 @@ class Op:
 
     def function(self, opset: int) -> ir.Function:
         """The model-local function that stock runtimes run in place of the kernel."""
-        attributes = f"<{', '.join(self.attributes)}>" if self.attributes else ""
+        names = [*self.attributes, *(name for name, _ in self.lists)]
+        attributes = f"<{', '.join(names)}>" if names else ""
         text = (
             f'<domain: "{DOMAIN}", opset_import: ["": {opset}]>\n'
             f"{self.name} {attributes} ({', '.join(self.inputs)}) => (y) {{{SHARED}{self.body}}}"

@@ -5,12 +5,13 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from mamdeploy.graph import tidy
+from mamdeploy.recognize.binary.checkpoints import Checkpoint, checkpoints
 from mamdeploy.recognize.loading import load_model
 from mamdeploy.recognize.mam import fuse_mam_layers
 from mamdeploy.recognize.reading import external_files
 from mamdeploy.recognize.skipped import Skipped
 
-__all__ = ["Skipped", "external_files", "load_model", "recognize"]
+__all__ = ["Checkpoint", "Skipped", "checkpoints", "external_files", "load_model", "recognize"]
 
 _FAMILIES = (fuse_mam_layers,)
 
