@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from mamdeploy.api.inspection import inspect
     from mamdeploy.api.running import run, validate
     from mamdeploy.api.sessions import session
+    from mamdeploy.api.sweeping import sweep
     from mamdeploy.builders import GraphBuilder
     from mamdeploy.errors import MamdeployError
     from mamdeploy.runtime.library import library_path
@@ -25,6 +26,7 @@ __all__ = [
     "library_path",
     "run",
     "session",
+    "sweep",
     "validate",
     "zoo",
 ]
@@ -39,6 +41,7 @@ _MODULES = {
     "library_path": "runtime.library",
     "run": "api.running",
     "session": "api.sessions",
+    "sweep": "api.sweeping",
     "validate": "api.running",
     "zoo": "api.catalogue",
 }

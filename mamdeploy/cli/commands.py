@@ -5,7 +5,8 @@ from typing import Any
 import click
 
 import mamdeploy
-from mamdeploy.cli.options import data_option, reported, shape_option
+from mamdeploy.cli.options import compression_options, data_option, reported, score_choice, shape_option
+from mamdeploy.cli.progress import progress_bars
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -25,12 +26,35 @@ def main() -> None:
     type=click.Choice(["onnx", "portable"]),
     help="portable has standard ops only, for runtimes without model-local functions.  [default: from OUT]",
 )
+@click.option("--keep", metavar="SHARE", help="Prune to this share of the weights: 2% or 0.02.")
+@click.option("--max-drop", type=float, metavar="POINTS", help="Prune as far as this loss of accuracy allows.")
+@click.option("--max-error", type=float, metavar="REL", help="Prune as far as this relative output error allows.")
+@click.option("--score", type=score_choice, help="How to rank weights.  [default: selection with data, else magnitude]")
+@compression_options
 @data_option
 @shape_option
 @reported
 def export(**arguments: Any) -> object:
-    """Fuse a model's MAM layers, write it, and verify the file."""
-    return mamdeploy.export(**arguments)
+    """Fuse, prune and quantise a model, write it, and verify the file.
+
+    Without --keep, --max-drop, --max-error or --quantize, nothing is lost.
+    """
+    with progress_bars() as progress:
+        return mamdeploy.export(**arguments, progress=progress)
+
+
+@main.command()
+@click.argument("model")
+@click.option("--keep", metavar="SHARE", multiple=True, help="A share to try. Repeatable.  [default: 100% to 0.5%]")
+@click.option("--score", type=score_choice, multiple=True, help="A score to try. Repeatable.  [default: all]")
+@compression_options
+@click.option("--plot", metavar="FILE", help="Also draw the results, as .png, .svg or .pdf.")
+@data_option
+@reported
+def sweep(**arguments: Any) -> object:
+    """Show accuracy, size and latency against weights kept."""
+    with progress_bars() as progress:
+        return mamdeploy.sweep(**arguments, progress=progress)
 
 
 @main.command()

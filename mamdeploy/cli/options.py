@@ -36,6 +36,25 @@ shape_option = click.option(
     help="An input's shape, to fix its dynamic axes where there is no data. Repeatable.",
 )
 
+score_choice = click.Choice(["magnitude", "selection"])
+
+
+def compression_options(command: Callable[..., None]) -> Callable[..., None]:
+    options = (
+        click.option(
+            "--layers",
+            metavar="GLOB",
+            multiple=True,
+            help="The layers to prune, as inspect names them. Repeatable.  [default: MAM, or else hidden dense layers]",
+        ),
+        click.option("--per-layer", is_flag=True, help="Keep the same share of each layer, not the best of them all."),
+        click.option("--recover/--no-recover", default=True, help="After pruning, refit the layers on the data."),
+        click.option("--quantize", type=click.Choice(["int8"]), help="Quantise MAM and dense layers. Needs data."),
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command
+
 
 def reported(command: Callable[..., object]) -> Callable[..., None]:
     """Print what `command` returns as tables or JSON, and turn its errors into one message and an exit status."""

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from mamdeploy.api.exporting import ExportReport
     from mamdeploy.api.inspection import InspectReport, LayerSummary
     from mamdeploy.api.running import RunReport, ValidateReport
+    from mamdeploy.api.sweeping import SweepReport
+    from mamdeploy.compress import Compression
     from mamdeploy.recognize import Skipped
     from mamdeploy.runtime.compare import Comparison
     from mamdeploy.runtime.timing import Timing
@@ -93,9 +95,61 @@ def _export(report: ExportReport) -> None:
         points = f"{check.accuracy - check.reference_accuracy:+.2f} points"
         rows.append(["Accuracy", f"{check.reference_accuracy:.2f}%", f"{check.accuracy:.2f}%", points])
     _table(["", "Before", "After", "Change"], rows)
-    largest = max(output.max_error for output in check.outputs)
-    _line(f"Verified against the source on {_samples(check)}: largest difference {largest:.3g}.")
+    _compression(report.compression)
+    if report.compression.lossless:
+        largest = max(output.max_error for output in check.outputs)
+        _line(f"Verified against the source on {_samples(check)}: largest difference {largest:.3g}.")
+    else:
+        _losses(report.compression, check)
     _line(f"Wrote {report.output}")
+
+
+def _compression(done: Compression) -> None:
+    if pruning := done.pruning:
+        _line(
+            f"Kept {pruning.kept_weights:,} of {pruning.weights:,} weights ({100 * pruning.kept:.3g}%) by "
+            f"{pruning.score}, {'in each of' if pruning.per_layer else 'over'} the layers {', '.join(pruning.layers)}."
+        )
+        for method, action in (("refit", "Refitted"), ("bias", "Corrected the bias of")):
+            if names := [name for name, used in pruning.recovery.items() if used == method]:
+                _line(f"{action} the layers {', '.join(names)}.")
+    if done.neurons_removed:
+        _line(f"Removed unread or constant neurons: {done.neurons_removed:,}.")
+    if done.quantization:
+        but = f", but for {', '.join(done.left_float)} (inside an If or a Loop)" if done.left_float else ""
+        _line(f"Quantised to {done.quantization}{but}.")
+    if search := done.search:
+        over = ", which is over the limit" * (not search.held_out_value <= search.limit)
+        _line(
+            f"Calibrated on {done.calibration_samples:,} samples. With a limit of {search.limit:g}, the "
+            f"{search.measure} is {search.value:.3g} on the {search.samples:,} that the search used, and "
+            f"{search.held_out_value:.3g} on {search.held_out_samples:,} held out{over}."
+        )
+
+
+def _losses(done: Compression, check: Comparison) -> None:
+    seen = f" ({done.calibration_samples:,} of them also calibrated it)" if done.calibration_samples else ""
+    cosine = min(output.cosine for output in check.outputs)
+    agreement = "" if check.top1_agreement is None else f", top-1 agreement {check.top1_agreement:.2f}%"
+    _line(
+        f"Against the source on {_samples(check)}{' (held out)' if done.search else seen}: "
+        f"relative error {check.relative_error:.3g}, cosine {cosine:.4f}{agreement}."
+    )
+
+
+def _sweep(report: SweepReport) -> None:
+    def accuracy(percent: float | None) -> list[str]:
+        return [] if percent is None else [f"{percent:.2f}%"]
+
+    rows = [["source", "", "", *accuracy(report.source_accuracy), "", size(report.source_bytes), ""]]
+    for x in report.points:
+        costs = f"{x.relative_error:.3g}", size(x.bytes), duration(x.latency_us)
+        rows.append([x.score, f"{100 * x.keep:g}%", f"{x.kept_weights:,}", *accuracy(x.accuracy), *costs])
+    quality = ["Relative error"] if report.source_accuracy is None else ["Accuracy", "Relative error"]
+    _table(["Score", "Kept", "Weights", *quality, "Size", "Latency"], rows)
+    _line(f"Calibrated on {report.calibration_samples:,} real samples, measured on {report.held_out_samples:,} others.")
+    if report.plot:
+        _line(f"Wrote {report.plot}")
 
 
 def _inspect(report: InspectReport) -> None:
@@ -161,6 +215,7 @@ _VIEWS: dict[str, Callable[[Any], None]] = {
     "ExportReport": _export,
     "InspectReport": _inspect,
     "RunReport": _run,
+    "SweepReport": _sweep,
     "ValidateReport": _validate,
     "ZooReport": _zoo,
 }

@@ -1,0 +1,72 @@
+"""Watching a model's layers while samples stream through it. Layers are named by position in `find_layers`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+import onnx_ir as ir
+
+from mamdeploy import ops
+from mamdeploy.data import Samples
+from mamdeploy.errors import DataError
+from mamdeploy.graph import Array, tidy
+from mamdeploy.runtime.runner import Runner, fixed_batch
+
+# Told a stage's name, and how many of its steps are done out of how many.
+Progress: TypeAlias = Callable[[str, int, int], None]
+
+
+def can_watch(model: ir.Model, placed: ops.PlacedLayer) -> bool:
+    """A value inside an If or a Loop cannot be made an output."""
+    return placed.nodes[0].graph is model.graph
+
+
+@dataclass(frozen=True)
+class Probe:
+    # Makes a graph runnable, and leaves it as it is.
+    load: Callable[[ir.Model], Runner]
+    progress: Progress | None = None
+
+    def report(self, stage: str, done: int, total: int) -> None:
+        if self.progress:
+            self.progress(stage, done, total)
+
+    def inputs(self, model: ir.Model, indices: Sequence[int]) -> Runner:
+        """A runner whose outputs are the inputs of these layers."""
+        copy = model.clone()
+        layers = ops.find_layers(copy)
+        return self._watching(copy, [layers[index].x for index in indices])
+
+    def around(self, model: ir.Model, index: int) -> Runner:
+        """A runner whose outputs are a layer's input, and its output before any ReLU."""
+        copy = model.clone()
+        placed = ops.find_layers(copy)[index]
+        placed = ops.replace_layer(copy, placed, replace(placed.layer, relu=False))
+        return self._watching(copy, [placed.x, placed.y])
+
+    def stream(self, runner: Runner, samples: Samples, stage: str | None = None) -> Iterator[list[Array]]:
+        """The runner's outputs batch by batch, each as `[rows, channels]`."""
+        # Inside a model, the padding of a short batch cannot be told from samples.
+        size = (samples.batched and fixed_batch(runner.inputs)) or 1
+        count, done = max(size, len(samples) - len(samples) % size), 0
+        samples = samples.take(slice(count) if count <= len(samples) else np.arange(count) % len(samples))
+        for batch in samples.batches(runner.batch_size(samples)):
+            arrays = [array.reshape(-1, array.shape[-1]) for array in runner.run_once(batch).values()]
+            if not all(np.isfinite(array).all() for array in arrays):
+                raise DataError("on this data, a layer of the model gets or gives NaN or infinity")
+            yield arrays
+            done += len(batch)
+            if stage:
+                self.report(stage, done, count)
+
+    def _watching(self, copy: ir.Model, values: Sequence[ir.Value]) -> Runner:
+        copy.graph.outputs.clear()
+        for number, value in enumerate(values):
+            output = ir.val(f"mamdeploy.watched{number}", ir.DataType.FLOAT)
+            copy.graph.append(ir.node("Identity", [value], outputs=[output]))
+            copy.graph.outputs.append(output)
+        tidy(copy)
+        return self.load(copy)

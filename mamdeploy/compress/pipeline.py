@@ -1,0 +1,103 @@
+"""One model at any share of its weights: prune, recover, clean up, quantise."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from mamdeploy import ops
+from mamdeploy.compress.calibration import Probe, can_watch
+from mamdeploy.compress.cleanup import remove_idle_neurons
+from mamdeploy.compress.pruning import prune
+from mamdeploy.compress.quantization import quantize
+from mamdeploy.compress.recovery import recover
+from mamdeploy.compress.scores import Scores, selection_scores
+from mamdeploy.compress.settings import Settings
+from mamdeploy.compress.targets import choose_layers
+from mamdeploy.data import Samples
+from mamdeploy.errors import ModelError
+from mamdeploy.graph import tidy
+
+
+@dataclass(frozen=True)
+class Pruning:
+    layers: Sequence[str]
+    score: str
+    per_layer: bool
+    # Of those layers, before neurons are removed.
+    weights: int
+    kept_weights: int
+    kept: float
+    # By layer name: "bias" or "refit".
+    recovery: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Search:
+    # "accuracy drop" (in points), "relative error" or "metric".
+    measure: str
+    limit: float
+    samples: int
+    value: float
+    # Samples that neither calibration nor the search saw.
+    held_out_samples: int
+    held_out_value: float
+
+
+@dataclass(frozen=True)
+class Compression:
+    lossless: bool = True
+    neurons_removed: int = 0
+    pruning: Pruning | None = None
+    quantization: str | None = None
+    # Layers that quantisation could not reach, inside an If or a Loop.
+    left_float: Sequence[str] = field(default_factory=list)
+    calibration_samples: int = 0
+    search: Search | None = None
+
+
+class Compressor:
+    """Scores `model` once, and never changes it. `samples` are real and shuffled, if there are any."""
+
+    def __init__(self, model: ir.Model, settings: Settings, probe: Probe, samples: Samples | None) -> None:
+        self.model, self.settings, self.probe, self.samples = model, settings, probe, samples
+        layers = ops.find_layers(model)
+        if int8 := next((placed.name for placed in layers if placed.layer.quantization), None):
+            raise ModelError(f"layer {int8!r} is already int8; prune and quantise the float model that it came from")
+        self._targets = choose_layers(layers, settings.layers) if settings.prunes else []
+        self.weights = sum(layers[index].layer.neurons * layers[index].layer.inputs for index in self._targets)
+        hidden = [layers[index].name for index in self._targets if not can_watch(model, layers[index])]
+        self._score = settings.score or ("magnitude" if samples is None or hidden else "selection")
+        if self._score == "selection" and hidden:
+            raise ModelError(f"layer {hidden[0]!r} is inside an If or a Loop, so only --score magnitude can prune it")
+        if self._score == "selection" and self._targets and samples is not None:
+            self._scores = selection_scores(model, self._targets, probe, samples)
+        else:
+            self._scores = [Scores(layers[index].layer) for index in self._targets]
+
+    def at(self, share: float | None) -> tuple[ir.Model, Compression]:
+        model, pruning = (self.model.clone(), None) if share is None else self._pruned(share)
+        removed, left_float = remove_idle_neurons(model), []
+        if self.settings.quantize and self.samples is not None:
+            left_float = quantize(model, self.probe, self.samples)
+        calibrates = self.settings.quantize or self.settings.recover or self._score == "selection"
+        used = len(self.samples) if self.samples is not None and calibrates else 0
+        return model, Compression(False, removed, pruning, self.settings.quantize, left_float, used)
+
+    def _pruned(self, share: float) -> tuple[ir.Model, Pruning]:
+        model, settings = self.model.clone(), self.settings
+        groups = [[scores] for scores in self._scores] if settings.per_layer else [self._scores]
+        pruned = [layer for group in groups for layer in prune(group, share)]
+        layers, changed = ops.find_layers(model), []
+        for index, layer in zip(self._targets, pruned, strict=True):
+            if layer.nonzero() < layers[index].layer.nonzero():
+                ops.replace_layer(model, layers[index], layer)
+                changed.append(index)
+        tidy(model)
+        recovery: dict[str, str] = {}
+        if settings.recover and self.samples is not None:
+            model, recovery = recover(self.model, model, changed, self.probe, self.samples)
+        names, kept = [layers[index].name for index in self._targets], sum(layer.nonzero() for layer in pruned)
+        return model, Pruning(names, self._score, settings.per_layer, self.weights, kept, kept / self.weights, recovery)

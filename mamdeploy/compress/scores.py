@@ -1,0 +1,92 @@
+"""How much each weight matters.
+
+`magnitude` is |w|. `selection` is the mean |w·x| that a weight adds to its neuron: in a MAM layer only on the samples
+where it wins, and in a Gemm, where every product counts, on all of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from mamdeploy import ops
+from mamdeploy.compress.calibration import Probe
+from mamdeploy.compress.matrices import row_blocks
+from mamdeploy.data import Samples
+from mamdeploy.graph import Array
+
+# Winners are found by brute force, so a layer stops looking after this many products, or these few rows.
+_MOST_PRODUCTS = 1 << 31
+_FEWEST_ROWS = 64
+_CACHED_ELEMENTS = 1 << 16
+# Weights that never won are ranked by their products, and those of inputs that were always 0 by magnitude.
+_TIE_BREAK = np.float32(1e-6)
+
+
+@dataclass(frozen=True)
+class Scores:
+    """A layer's scores are `|w|·factors + wins`, made block by block."""
+
+    layer: ops.Layer
+    factors: Array | None = None
+    wins: Array | None = None
+
+    def blocks(self) -> Iterator[tuple[Array, Array]]:
+        """Rows of weights, with their float32 scores. Only a weight of 0 scores 0."""
+        for rows, weights in row_blocks(self.layer.weight):
+            scores = np.abs(weights)
+            if self.factors is not None:
+                scores *= self.factors
+                if self.wins is not None:
+                    scores += self.wins[rows]
+                np.maximum(scores, np.finfo(np.float32).tiny, out=scores, where=weights != 0)
+            yield weights, scores
+
+
+def selection_scores(model: ir.Model, indices: Sequence[int], probe: Probe, samples: Samples) -> list[Scores]:
+    layers = ops.find_layers(model)
+    tallies = [_Tally(layers[index].layer) for index in indices]
+    for batch in probe.stream(probe.inputs(model, indices), samples, "Scoring weights"):
+        for tally, x in zip(tallies, batch, strict=True):
+            tally.add(x)
+    return [tally.scores() for tally in tallies]
+
+
+class _Tally:
+    def __init__(self, layer: ops.Layer) -> None:
+        self.layer = layer
+        self.rows = self.contests = 0
+        self.magnitudes = np.zeros(layer.inputs)
+        self.wins = np.zeros(layer.weight.shape, np.float32) if layer.kind == "mam" else None
+
+    def add(self, x: Array) -> None:
+        self.rows += len(x)
+        self.magnitudes += np.abs(x).sum(axis=0, dtype=np.float64)
+        if self.wins is None:
+            return
+        x = x[: max(_FEWEST_ROWS, _MOST_PRODUCTS // self.wins.size) - self.contests]
+        self.contests += len(x)
+        if len(x):
+            for rows, weights in row_blocks(self.layer.weight, _CACHED_ELEMENTS // len(x)):
+                self._count_wins(self.wins[rows], weights, x, [start[rows] for start in self.layer.starts()])
+
+    @staticmethod
+    def _count_wins(wins: Array, weights: Array, x: Array, starts: Sequence[Array]) -> None:
+        products = np.multiply(x[:, None, :], weights, order="C")
+        offsets = np.arange(len(weights)) * weights.shape[1]
+        for find, beats, start in zip((np.argmax, np.argmin), (np.greater, np.less), starts, strict=True):
+            winners = find(products, axis=2)
+            best = np.take_along_axis(products, winners[..., None], axis=2)[..., 0]
+            gains = np.abs(best) * beats(best, start)
+            wins += np.bincount((winners + offsets).ravel(), gains.ravel(), wins.size).reshape(wins.shape)
+
+    def scores(self) -> Scores:
+        means = (self.magnitudes / max(self.rows, 1)).astype(np.float32)
+        factors = means + _TIE_BREAK * (means.mean() or np.float32(1))
+        if self.wins is None:
+            return Scores(self.layer, factors)
+        self.wins /= max(self.contests, 1)
+        return Scores(self.layer, _TIE_BREAK * factors, self.wins)

@@ -1,0 +1,169 @@
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from support import first_output, floats, parse
+
+import mamdeploy
+from mamdeploy import GraphBuilder
+from mamdeploy.errors import MamdeployError, ModelError, UsageError
+from mamdeploy.writers import onnx_file
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out.onnx"
+
+
+def network(rng, kind="mam"):
+    builder = GraphBuilder(30)
+    for name, shape, gain in (("block.0", (40, 30), 1), ("block.1", (20, 40), 0.3)):
+        getattr(builder, kind)(gain * floats(rng, *shape) ** 3, floats(rng, shape[0]), name=name).relu()
+    return builder.dense(floats(rng, 4, 20), name="head").build()
+
+
+def inputs(rng, count):
+    """Correlated, as real features are."""
+    return np.abs(floats(rng, count, 6) @ floats(np.random.default_rng(1), 6, 30))
+
+
+@pytest.mark.parametrize(
+    ("kind", "layers", "names", "weights"),
+    [
+        ("mam", (), ["block.0", "block.1"], 2000),
+        ("dense", (), ["block.0", "block.1"], 2000),
+        ("mam", "head", ["head"], 80),
+        ("dense", ["*.1", "h*"], ["block.1", "head"], 880),
+    ],
+)
+def test_the_share_is_of_the_chosen_layers(kind, layers, names, weights, rng, out):
+    report = mamdeploy.export(network(rng, kind), out, keep="10%", layers=layers)
+    pruning, check = report.compression.pruning, report.verification
+    assert (pruning.layers, pruning.weights, pruning.kept_weights) == (names, weights, weights // 10)
+    assert (pruning.score, pruning.recovery, check.data, check.top1_agreement) == ("magnitude", {}, "generated", None)
+    assert sum(layer.nonzero_weights for layer in report.layers if layer.name in names) <= weights // 10
+
+
+def test_per_layer_keeps_the_share_of_each(rng, out):
+    graph = "g (float[n, 10] x) => (float[n, 10] a, float[n, 10] b) { a = MatMul (x, u) \n b = MatMul (x, v) }"
+    model = parse(graph, u=100 + floats(rng, 10, 10), v=floats(rng, 10, 10))
+    for per_layer, kept in ((False, [40, 0]), (True, [20, 20])):
+        report = mamdeploy.export(model, out, keep=0.2, layers="*", per_layer=per_layer)
+        assert [layer.nonzero_weights for layer in report.layers] == kept
+
+
+@pytest.mark.parametrize("kind", ["mam", "dense"])
+def test_selection_and_recovery_each_help_on_fresh_samples(kind, rng, out):
+    model, scales, errors = network(rng, kind), np.geomspace(0.02, 2, 30, dtype=np.float32), []
+    data, fresh = inputs(rng, 600) * scales, inputs(rng, 300) * scales
+    for options in (dict(score="magnitude", recover=False), dict(recover=False), {}):
+        report = mamdeploy.export(model, out, keep="8%", data=data, **options)
+        assert sum(layer.nonzero_weights for layer in report.layers[:2]) <= 160
+        errors.append(mamdeploy.validate(model, out, fresh).comparison.relative_error)
+    assert errors[2] < 0.8 * errors[1] < 0.8 * errors[0]
+
+
+@pytest.mark.parametrize("count", [1, 20, 40])
+def test_few_samples_do_not_make_recovery_harmful(count, rng, out):
+    model, data, fresh, errors = network(rng), inputs(rng, count), inputs(rng, 500), []
+    for recover in (False, True):
+        mamdeploy.export(model, out, keep="10%", data=data, recover=recover)
+        errors.append(mamdeploy.validate(model, out, fresh).comparison.relative_error)
+    assert errors[1] <= errors[0]
+
+
+def test_the_same_input_gives_the_same_bytes_and_int8_is_final(rng, out, tmp_path, capfd):
+    model, data, stages = network(rng), inputs(rng, 100), {}
+    mamdeploy.export(model, out, keep=0.1, quantize="int8", data=data)
+    again = tmp_path / "again.onnx"
+    mamdeploy.export(model, again, keep="10%", quantize="int8", data=data, progress=lambda *x: stages.update({x[0]: x}))
+    assert again.read_bytes() == out.read_bytes()
+    assert len(stages) == 4
+    assert all(done == total for _, done, total in stages.values())
+    assert capfd.readouterr() == ("", "")
+    assert mamdeploy.export(out, again, data=data).verification.relative_error == 0
+    for options in (dict(keep=0.5), dict(quantize="int8")):
+        with pytest.raises(ModelError, match="already int8"):
+            mamdeploy.export(out, again, data=data, **options)
+
+
+def test_weights_in_external_files(rng, out, tmp_path, monkeypatch):
+    source, data = tmp_path / "source.onnx", inputs(rng, 50)
+    onnx.save(network(rng), source, save_as_external_data=True, location="weights", size_threshold=0)
+    monkeypatch.setattr(onnx_file, "MOST_EMBEDDED_BYTES", 0)
+    report = mamdeploy.export(source, out, keep="50%", quantize="int8", data=data)
+    assert report.before.bytes == source.stat().st_size + (tmp_path / "weights").stat().st_size
+    assert mamdeploy.validate(source, out, data, max_error=0.2).passed
+
+
+def test_a_looser_error_gives_a_sparser_model(rng, out):
+    model, data = network(rng, "dense"), inputs(rng, 200)
+    tight, loose = (mamdeploy.export(model, out, max_error=limit, data=data, recover=False) for limit in (0.02, 0.2))
+    search = loose.compression.search
+    assert loose.compression.pruning.kept < tight.compression.pruning.kept < 1
+    assert (loose.compression.calibration_samples, search.samples, search.held_out_samples) == (100, 50, 50)
+    assert 0.15 < search.value <= 0.2
+    assert loose.verification.samples == 50
+    assert search.held_out_value == pytest.approx(loose.verification.relative_error, rel=1e-4)
+
+
+def test_a_metric_sees_the_held_out_samples_only_once_the_search_is_over(rng, out):
+    seen = []
+
+    def largest_error(expected, actual, labels):
+        seen.append(frozenset(labels[:, 0]))
+        return np.abs(expected - actual).max()
+
+    data = {"x": inputs(rng, 40), "y": np.arange(160.0).reshape(40, 4)}
+    report = mamdeploy.export(network(rng), out, max_error=30, metric=largest_error, data=data, recover=False)
+    assert 0 < report.compression.search.value <= 30
+    assert len(set(seen[:-1])) == 1
+    assert seen[-1].isdisjoint(seen[0])
+
+
+def test_max_drop(out):
+    compression = mamdeploy.export("zoo:fashion-mam", out, max_drop=3, recover=False).compression
+    assert compression.pruning.kept < 0.05
+    assert (compression.search.measure, compression.search.value <= 3) == ("accuracy drop", True)
+
+
+def test_a_limit_that_int8_alone_exceeds(rng, out):
+    with pytest.raises(ModelError, match="even with every weight kept"):
+        mamdeploy.export(network(rng), out, max_error=1e-6, quantize="int8", data=inputs(rng, 20), recover=False)
+    assert not out.exists()
+
+
+@pytest.mark.parametrize("options", [dict(keep=1), dict(keep=True), dict(keep=0.1, score="best"), dict(metric=max)])
+def test_bad_arguments(options, rng, out):
+    with pytest.raises(UsageError):
+        mamdeploy.export(network(rng), out, **options)
+
+
+def test_a_sweep_of_a_regression_model(rng, tmp_path):
+    report = mamdeploy.sweep(network(rng), inputs(rng, 60), keep=["5%", "100%"], plot=tmp_path / "sweep.svg")
+    assert [(x.score, x.kept_weights, x.accuracy) for x in report.points] == [
+        (score, kept, None) for score in ("magnitude", "selection") for kept in (2000, 100)
+    ]
+    whole, pruned = report.points[:2]
+    assert whole.relative_error < 1e-5 < pruned.relative_error
+    assert pruned.bytes < whole.bytes
+    assert "Relative error" in (tmp_path / "sweep.svg").read_text()
+
+
+def test_a_plot_without_matplotlib_is_refused_before_any_work(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
+    with pytest.raises(MamdeployError, match=r"install mamdeploy\[plot\]"):
+        mamdeploy.sweep("missing.onnx", plot=tmp_path / "sweep.png")
+
+
+def test_fashion_mam_at_two_percent_in_int8(corpus, out):
+    fashion = runpy.run_path(str(Path(__file__).parents[2] / "tools/fashion_mnist.py"))
+    if not fashion["FOLDER"].is_dir():
+        pytest.skip("Debian's dataset-fashion-mnist is not installed")
+    train, test = fashion["load"]("train", 2000), fashion["load"]("test")
+    report = mamdeploy.export(corpus / "fashion_mam.onnx", out, keep="2%", quantize="int8", data=train)
+    assert (first_output(mamdeploy.session(out), test["input"]).argmax(axis=1) == test["label"]).mean() >= 0.87
+    assert report.before.bytes >= 30 * report.after.bytes

@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from support import floats, random_layer
+
+from mamdeploy import GraphBuilder, ops
+from mamdeploy.api import drafts
+from mamdeploy.compress import Probe, matrices, split_samples
+from mamdeploy.compress.pruning import prune
+from mamdeploy.compress.scores import Scores, selection_scores
+from mamdeploy.data import Samples
+from mamdeploy.recognize import load_model
+
+
+def by_magnitude(weight):
+    return Scores(ops.Layer("gemm", weight, np.zeros(weight.shape[0], np.float32)))
+
+
+@pytest.mark.parametrize("share", [0.001, 0.02, 0.37, 0.9])
+@pytest.mark.parametrize("decimals", [0, 1, 7])
+def test_exactly_the_largest_share_is_kept(share, decimals, rng):
+    weights = [floats(rng, 40, 50).round(decimals), (3 * floats(rng, 30, 100)).round(decimals).T]
+    group = [by_magnitude(ops.SparseMatrix.from_dense(weights[0])), by_magnitude(weights[1])]
+    before = np.concatenate([weight.ravel() for weight in weights])
+    after = np.concatenate([layer.dense().ravel() for layer in prune(group, share)])
+    kept = after != 0
+    assert kept.sum() == min(round(share * 5000), np.count_nonzero(before))
+    assert_array_equal(after[kept], before[kept])
+    assert np.abs(before[kept]).min() >= np.abs(before[~kept]).max()
+
+
+def test_ties_are_spread_over_layers_and_neurons():
+    layers = prune([by_magnitude(np.ones((10, 20), np.float32))] * 2, 0.1)
+    assert [layer.sparse().row_lengths.tolist() for layer in layers] == [[2] * 10] * 2
+
+
+def test_blocks_of_a_sparse_matrix_make_up_the_whole(rng):
+    layer = random_layer(rng, "gemm", 23, 10, 0.3)
+    blocks = [block for _, block in matrices.row_blocks(layer.sparse(), elements=40)]
+    assert len(blocks) == 6
+    assert_array_equal(np.concatenate(blocks), layer.weight)
+
+
+@pytest.mark.parametrize(
+    ("kind", "starts", "expected"),
+    [("mam", {}, [3, 1, 2]), ("mam", {"max_start": 5}, [3, 0, 2]), ("dense", {}, [3.5, 2, 2])],
+)
+def test_selection_is_the_mean_product_that_counts(kind, starts, expected):
+    model = load_model(getattr(GraphBuilder(3), kind)([[1, 2, -1]], **starts).build())
+    samples = Samples({"input": np.float32([[6, 1, 1], [1, 1, 3]])})
+    (scores,) = selection_scores(model, [0], Probe(drafts.load), samples)
+    assert_allclose(next(scores.blocks())[1], [expected], atol=1e-4)
+
+
+def test_parts_of_sorted_data_are_disjoint_mixed_and_repeatable():
+    samples = Samples({"x": np.arange(400)}, np.arange(400) // 100)
+    parts, again = (split_samples(samples, 0.5, 0.25, 0.25) for _ in range(2))
+    assert [len(part) for part in parts] == [200, 100, 100]
+    assert sorted(np.concatenate([part.arrays["x"] for part in parts])) == list(range(400))
+    for part, same in zip(parts, again, strict=True):
+        assert set(part.labels) == {0, 1, 2, 3}
+        assert_array_equal(part.arrays["x"], same.arrays["x"])
