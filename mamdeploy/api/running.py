@@ -8,11 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
+from mamdeploy.api.segments import find_cuts, first_fault, source_for
 from mamdeploy.api.sources import ModelSource, Source, data_files
-from mamdeploy.data import DataSource
+from mamdeploy.api.verification import affordable
+from mamdeploy.data import DataSource, Samples
 from mamdeploy.errors import ModelError, UsageError
 from mamdeploy.files import staged
 from mamdeploy.graph import Array, TensorSpec, format_shape
+from mamdeploy.recognize import recognize
 from mamdeploy.runtime.compare import Classes, Comparison, compare
 from mamdeploy.runtime.generate import Shapes
 from mamdeploy.runtime.runner import input_specs
@@ -77,14 +80,31 @@ def validate(
     if data is None and not shapes:
         data = expected.own_data or actual.own_data
     samples = expected.samples(data, shapes, _GENERATED_SAMPLES)
-    comparison = compare(expected.runner(), actual.runner(), samples, Classes.find(expected.model, samples))
+    comparison = compare(expected.reference(), actual.reference(), samples, Classes.find(expected.model, samples))
     if max_error is None:
-        passed = comparison.equal
-        verdict = "equal up to float rounding" if passed else comparison.describe_mismatch()
+        fault = _find_fault(expected, actual, samples, comparison)
+        passed, verdict = fault is None, fault or "equal up to float rounding"
+        comparison = comparison if fault else comparison.as_near_ties()
     else:
         passed = comparison.relative_error <= max_error
         verdict = f"relative error {comparison.relative_error:.3g} is {'within' if passed else 'over'} {max_error:g}"
     return ValidateReport(expected.name, actual.name, passed, verdict, comparison)
+
+
+def _find_fault(reference: Source, candidate: Source, samples: Samples, comparison: Comparison) -> str | None:
+    """An export keeps the names of its source's tensors, so it is checked segment by segment, as `export` did."""
+    cuts = []
+    if candidate.model.producer_name == "mamdeploy":
+        recognize(reference.model)
+        cuts = find_cuts(reference, among=candidate.tensors)
+    if not cuts:
+        return None if comparison.equal else comparison.describe_mismatch()
+    # A mismatch is excused only if its own sample passes.
+    samples = affordable(reference, samples, cuts) if comparison.equal else samples
+    runner = source_for(reference, cuts)
+    feeds = map(runner.feeds, samples.batches(runner.batch_size(samples)))
+    calls = ((feed, runner.call(feed)) for feed in feeds)
+    return first_fault(candidate.file, candidate.interface, cuts, calls)
 
 
 def _require_same_interface(reference: Source, candidate: Source) -> None:

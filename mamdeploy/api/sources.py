@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+import shutil
+import tempfile
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
@@ -11,39 +15,83 @@ import onnx
 import onnx_ir as ir
 
 from mamdeploy.api.catalogue import locate
+from mamdeploy.api.probing import probe
 from mamdeploy.data import DataSource, Samples, load_samples
-from mamdeploy.errors import ModelError, UsageError
+from mamdeploy.errors import UsageError
+from mamdeploy.graph import initializer_tensors
 from mamdeploy.recognize import external_files, load_model
-from mamdeploy.runtime.generate import Shapes, generate_samples
+from mamdeploy.recognize.loading import SourceTensors, source_tensors
+from mamdeploy.recognize.qonnx import was_lowered
+from mamdeploy.recognize.reading import read
+from mamdeploy.runtime.generate import Shapes, generate_samples, scaled_to_exercise
 from mamdeploy.runtime.runner import Runner, input_specs
+from mamdeploy.runtime.steps import quantizes
+from mamdeploy.runtime.stepwise import Stepper, can_step
+from mamdeploy.runtime.tapping import save_lightly
+from mamdeploy.writers import write_onnx
 
 ModelSource: TypeAlias = str | os.PathLike[str] | onnx.ModelProto
+
+_LARGE_MODEL_WEIGHTS = 1 << 24
+# A threshold that is one step off shows in few samples, so a quantised model gets so many times more.
+_MORE_FOR_STEPS = 8
+
+
+class _Scratch:
+    """A temporary folder that lasts as long as this object."""
+
+    def __init__(self) -> None:
+        self._folder: Path | None = None
+
+    def path(self, name: str) -> Path:
+        if self._folder is None:
+            self._folder = Path(tempfile.mkdtemp(prefix="mamdeploy-"))
+            weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
+        return self._folder / name
 
 
 @dataclass(frozen=True)
 class Source:
+    """Later stages rewrite `model` in place. The other fields go on describing it as it was loaded."""
+
     name: str
-    # What a runtime gets: the user's own file or bytes, free of our rewrites.
-    file: Path | bytes
+    # What a runtime gets: the user's model, free of our rewrites unless it holds QONNX ops, which none can run.
+    file: Path
     model: ir.Model
-    own_data: Path | None = None
+    own_data: Path | None
+    # The user's files, which must never be overwritten, and the model's size.
+    files: set[Path]
+    bytes: int
+    weights: int
+    tensors: SourceTensors
+    # How to feed the model; it cannot run.
+    interface: Runner
+    _original: Path
+    _scratch: _Scratch
 
     @classmethod
     def open(cls, model: ModelSource) -> Source:
+        scratch = _Scratch()
         if isinstance(model, onnx.ModelProto):
-            return cls("the model", model.SerializeToString(), load_model(model))
-        if not isinstance(model, str | os.PathLike):
+            name, loaded, data, files = "the model", load_model(model), None, set()
+            original = scratch.path("original.onnx")
+            if _weights(loaded) > _LARGE_MODEL_WEIGHTS:
+                save_lightly(read(model), original)
+            else:
+                original.write_bytes(model.SerializeToString())
+        elif isinstance(model, str | os.PathLike):
+            original, data = locate(model)
+            name, loaded = os.fspath(model), load_model(original)
+            files = {original, *external_files(loaded)}
+        else:
             raise UsageError(f"a model is a path, a zoo name or an onnx.ModelProto, not {type(model).__name__}")
-        path, data = locate(model)
-        return cls(os.fspath(model), path, load_model(path), data)
-
-    @property
-    def files(self) -> set[Path]:
-        return {self.file, *external_files(self.model)} if isinstance(self.file, Path) else set()
-
-    @property
-    def bytes(self) -> int:
-        return sum(file.stat().st_size for file in self.files) if isinstance(self.file, Path) else len(self.file)
+        size = sum(file.stat().st_size for file in files or original.parent.iterdir())
+        file = original
+        if was_lowered(loaded):
+            file = scratch.path("lowered.onnx")
+            write_onnx(loaded, file)
+        facts = _weights(loaded), source_tensors(loaded), Runner.interface(loaded, name)
+        return cls(name, file, loaded, data, files, size, *facts, original, scratch)
 
     def read_samples(self, data: DataSource | None, *, finite: bool = True) -> Samples | None:
         """The user's data, else the zoo's, else None."""
@@ -51,19 +99,32 @@ class Source:
         return None if data is None else load_samples(data, input_specs(self.model), finite=finite)
 
     def samples(self, data: DataSource | None, shapes: Shapes | None, count: int, at_least: int = 1) -> Samples:
-        """Real samples if there are any, else about `count` generated ones."""
+        """Real samples if there are any, else generated ones: about `count`, or more for a quantised model."""
         if shapes and data is not None:
             raise UsageError("give either data or shapes: the data already fixes every axis")
-        return (None if shapes else self.read_samples(data)) or generate_samples(self.model, count, shapes, at_least)
+        if not shapes and (samples := self.read_samples(data)):
+            return samples
+        steps = [node.outputs[0] for node in self.model.graph if quantizes(node)]
+        first = next((str(v.name) for v in steps if self.file != self._original or self.tensors.holds(v)), None)
+        if first is None:
+            return generate_samples(self.model, count, shapes, at_least)
+        samples = generate_samples(self.model, count * _MORE_FOR_STEPS, shapes, at_least)
+        return scaled_to_exercise(samples, probe(self.file, self.interface, [first]), first)
 
     def runner(self) -> Runner:
-        """The model as it is: in onnxruntime or, for an opset newer than that reads, in ONNX's evaluator."""
-        try:
-            return Runner.onnxruntime(self.file, self.model, self.name)
-        except ModelError as error:
-            if not any(cause in str(error) for cause in ("official released onnx opset", "IR version")):
-                raise
-        return Runner.reference(self.file, self.model, self.name)
+        """Runs `file`."""
+        return probe(self.file, self.interface)
+
+    def reference(self, taps: Sequence[str] = (), *, optimize: bool = True) -> Runner:
+        """Runs the user's model with as little of ours as possible, and also gives its tensors named in `taps`."""
+        if self.file != self._original and can_step(model := read(self._original)):
+            outputs = list(dict.fromkeys([*self.interface.outputs, *taps]))
+            return replace(self.interface, outputs=outputs, execute=Stepper(model, outputs, self.name))
+        return probe(self.file, self.interface, taps, optimize=optimize)
+
+
+def _weights(model: ir.Model) -> int:
+    return sum(tensor.size for tensor in initializer_tensors(model))
 
 
 def data_files(data: DataSource | None) -> list[Path]:

@@ -2,32 +2,90 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from mamdeploy import ops
+from mamdeploy.api.arithmetic import arithmetic_fault
+from mamdeploy.api.segments import Cut, find_cuts, first_fault, source_for
 from mamdeploy.api.sources import Source
 from mamdeploy.data import Samples
 from mamdeploy.errors import VerificationError
-from mamdeploy.graph import initializer_tensors
-from mamdeploy.runtime.compare import Classes, Comparison, compare
+from mamdeploy.graph import dims, tidy
+from mamdeploy.runtime.compare import Classes, Comparison, compare, compare_outputs
+from mamdeploy.runtime.generate import DEFAULT_AXIS
 from mamdeploy.runtime.runner import Runner
+
+_NAME = "the exported model"
 
 _MOST_SAMPLES = 1000
 _FEWEST_SAMPLES = 6
-# Weights times samples; it keeps the verification of a large model to seconds.
+# The source's weights times samples; it keeps the verification of a large model to seconds.
 _MOST_PRODUCTS = 1 << 30
+# The source's values at the cuts, which are all held at once.
+_MOST_VALUES = 1 << 24
+_ARITHMETIC_SAMPLES = 48
 
 
 def verify(source: Source, draft: Path, samples: Samples, *, lossless: bool) -> Comparison:
     """Check `draft`, written from `source.model`, with and without our kernels, and compare it with the source."""
-    weights = sum(tensor.size for tensor in initializer_tensors(source.model))
-    if lossless:
-        samples = samples.spread(max(_FEWEST_SAMPLES, min(_MOST_SAMPLES, _MOST_PRODUCTS // max(weights, 1))))
-    reference, classes = source.runner(), Classes.find(source.model, samples)
-    for kernels in (False, True) if ops.custom_nodes(source.model) else (False,):
-        written = Runner.onnxruntime(draft, source.model, "the exported model", kernels=kernels)
-        comparison = compare(reference, written, samples, classes)
-        if lossless and not comparison.equal:
-            how = "on our kernels" if kernels else "in stock onnxruntime"
-            raise VerificationError(f"the export is wrong {how}: {comparison.describe_mismatch()}; nothing was written")
-    return comparison
+    # Tensors are found in the file by name.
+    tidy(source.model)
+    modes = (False, True) if ops.custom_nodes(source.model) else (False,)
+    check = _verify_lossless if lossless else _verify_lossy
+    return check(source, draft, samples, modes)
+
+
+def affordable(source: Source, samples: Samples, cuts: Sequence[Cut] = ()) -> Samples:
+    """As many of `samples` as a check against the source can take in seconds."""
+    values = sum(_values_a_sample(cut) for cut in cuts)
+    most = min(_MOST_SAMPLES, _MOST_PRODUCTS // max(source.weights, 1), _MOST_VALUES // max(values, 1))
+    return samples.spread(max(_FEWEST_SAMPLES, most))
+
+
+def _values_a_sample(cut: Cut) -> int:
+    count = 1
+    for size in (dims(cut.value) or ())[1:]:
+        count *= size if isinstance(size, int) else DEFAULT_AXIS
+    return count
+
+
+def _verify_lossless(source: Source, draft: Path, samples: Samples, modes: Sequence[bool]) -> Comparison:
+    cuts, interface = find_cuts(source), replace(source.interface, name=_NAME)
+    samples = affordable(source, samples, cuts)
+    classes = Classes.find(source.model, samples)
+    batches = list(samples.batches(interface.batch_size(samples)))
+    # Each session is gone before the next opens: it holds a copy of the weights.
+    expected = source_for(source, cuts).call_each(batches)
+    for kernels in modes:
+        actual = Runner.onnxruntime(draft, source.model, _NAME, kernels=kernels).call_each(batches)
+        pairs = (
+            (interface.trim(batch, first), interface.trim(batch, second))
+            for batch, first, second in zip(batches, expected, actual, strict=True)
+        )
+        comparison = compare_outputs(interface.outputs, pairs, samples, classes)
+        if cuts:
+            calls = zip(map(interface.feeds, batches), expected, strict=True)
+            _require(first_fault(draft, interface, cuts, calls, kernels=kernels), kernels)
+        elif not comparison.equal:
+            _require(comparison.describe_mismatch(), kernels)
+    return comparison.as_near_ties()
+
+
+def _verify_lossy(source: Source, draft: Path, samples: Samples, modes: Sequence[bool]) -> Comparison:
+    few = affordable(source, samples)
+    if samples.generated:
+        samples = few
+    few, interface = few.spread(_ARITHMETIC_SAMPLES), Runner.interface(source.model, _NAME)
+    feeds = [interface.feeds(batch) for batch in few.batches(interface.batch_size(few))]
+    for kernels in modes:
+        _require(arithmetic_fault(draft, source.model, interface, feeds, kernels=kernels), kernels)
+    reference, written = source.runner(), Runner.onnxruntime(draft, source.model, _NAME)
+    return compare(reference, written, samples, Classes.find(source.model, samples))
+
+
+def _require(fault: str | None, kernels: bool) -> None:
+    if fault:
+        how = "on our kernels" if kernels else "in stock onnxruntime"
+        raise VerificationError(f"the export is wrong {how}: {fault}; nothing was written")

@@ -7,6 +7,8 @@ Refuses opsets that it does not know, and inconsistent nodes of the standard dom
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
@@ -15,7 +17,7 @@ from onnx_ir.passes import common as passes
 
 from mamdeploy import ops
 from mamdeploy.errors import ModelError
-from mamdeploy.graph import BASE_OPSET, describe, tidy
+from mamdeploy.graph import BASE_OPSET, Dim, describe, dims, tidy
 from mamdeploy.recognize import lowering, upgrading
 from mamdeploy.recognize.editing import interface_kept, replace_with_constant
 from mamdeploy.recognize.folding import fold_weights
@@ -23,6 +25,27 @@ from mamdeploy.recognize.qonnx import lower_qonnx
 from mamdeploy.recognize.reading import read, root_cause
 from mamdeploy.recognize.shapes import Shapes
 from mamdeploy.recognize.simplifying import simplify
+
+_SOURCE_TENSORS = "source_tensors"
+
+
+@dataclass(frozen=True)
+class SourceTensors:
+    """The type and shape of each tensor that both a file and the model loaded from it compute, by name."""
+
+    specs: Mapping[str | None, tuple[ir.DataType | None, tuple[Dim, ...] | None]]
+
+    def holds(self, value: ir.Value) -> bool:
+        """Whether `value` can be the tensor of its name. Rewrites keep names, but may change a type or a width."""
+        if value.name not in self.specs or not isinstance(value.type, ir.TensorType):
+            return False
+        (dtype, shape), other = self.specs[value.name], dims(value)
+        if dtype not in (None, value.dtype):
+            return False
+        if shape is None or other is None:
+            return True
+        sizes = [(a, b) for a, b in zip(shape, other, strict=False) if isinstance(a, int) and isinstance(b, int)]
+        return len(shape) == len(other) and all(a == b for a, b in sizes)
 
 
 def load_model(source: Path | onnx.ModelProto) -> ir.Model:
@@ -36,9 +59,15 @@ def load_model(source: Path | onnx.ModelProto) -> ir.Model:
     return model
 
 
+def source_tensors(model: ir.Model) -> SourceTensors:
+    """Those of a model from `load_model`, as they were then."""
+    return SourceTensors(model.meta[_SOURCE_TENSORS])
+
+
 def _normalize(model: ir.Model) -> None:
     opset = _standard_opset(model)
-    _inline_functions(model)
+    inline_functions(model)
+    names = {value.name for node in model.graph for value in node.outputs}
     _drop_debris(model)
     _gather_constants(model)
     with interface_kept(model):
@@ -55,6 +84,8 @@ def _normalize(model: ir.Model) -> None:
         _import_used_domains(model)
         lowering.lower_opset(model)
     model.ir_version = lowering.lowest_ir_version(model)
+    kept = (value for node in model.graph for value in node.outputs if value.name in names)
+    model.meta[_SOURCE_TENSORS] = {value.name: (value.dtype, dims(value)) for value in kept}
 
 
 def _standard_opset(model: ir.Model) -> int:
@@ -67,7 +98,8 @@ def _standard_opset(model: ir.Model) -> int:
     return opset
 
 
-def _inline_functions(model: ir.Model) -> None:
+def inline_functions(model: ir.Model) -> None:
+    """Inline every function but ours, which are dropped."""
     for identifier, function in list(model.functions.items()):
         if function.domain == ops.DOMAIN:
             del model.functions[identifier]

@@ -13,6 +13,7 @@ import numpy as np
 import onnx_ir as ir
 
 from mamdeploy.graph import Array, format_shape
+from mamdeploy.recognize.editing import integer
 from mamdeploy.recognize.emitting import Emitter, Term
 from mamdeploy.recognize.shapes import Shapes
 
@@ -61,7 +62,7 @@ def _bipolar_quant(emit: Emitter) -> Term:
 def _quant(emit: Emitter) -> Term:
     x, scale, zero, width = emit.inputs("x", "scale", "zero point", "bit width")
     bits = _bits(emit, width)
-    if bits == 1 and emit.node.attributes.get_int("signed", 1):
+    if bits == 1 and integer(emit.node, "signed", 1):
         keeps_sign = (
             isinstance(scale, np.ndarray) and isinstance(zero, np.ndarray) and scale.min() > 0 and not zero.any()
         )
@@ -102,8 +103,8 @@ def _dequantize(emit: Emitter, level: Term, scale: Term, zero: Term) -> Term:
 
 
 def _clip(emit: Emitter, x: Term, bits: int, narrow_by_default: int) -> Term:
-    narrow = bool(emit.node.attributes.get_int("narrow", narrow_by_default))
-    if emit.node.attributes.get_int("signed", 1):
+    narrow = bool(integer(emit.node, "narrow", narrow_by_default))
+    if integer(emit.node, "signed", 1):
         return emit("Clip", x, narrow - 2.0 ** (bits - 1), 2.0 ** (bits - 1) - 1)
     return emit("Clip", x, 0, 2.0**bits - 1 - narrow)
 
@@ -171,9 +172,7 @@ def _channel_shape(emit: Emitter, channels: int) -> tuple[int, ...]:
 def _quant_avg_pool(emit: Emitter) -> Term:
     """The window's integer sum, shifted right until the largest possible one fits `obits`."""
     (x,) = emit.inputs("x")
-    kernel, stride, before, after = (
-        emit.node.attributes.get_int(key, 0) for key in ("kernel", "stride", "ibits", "obits")
-    )
+    kernel, stride, before, after = (integer(emit.node, key, 0) for key in ("kernel", "stride", "ibits", "obits"))
     if min(kernel, stride, before, after) < 1 or before > 64:
         emit.refuse("it needs a positive kernel, stride, ibits and obits")
     shift = max(0, int((2**before - 1) * kernel**2).bit_length() - after)

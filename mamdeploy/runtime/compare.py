@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -12,11 +12,13 @@ import onnx_ir as ir
 from mamdeploy.data import Samples
 from mamdeploy.errors import DataError, ModelError
 from mamdeploy.graph import Array, dims, format_shape
-from mamdeploy.runtime.runner import Runner
+from mamdeploy.runtime.runner import Outputs, Runner
 
 # Two floats are equal up to rounding within this share of |reference| + the mean |reference| of their batch.
 TOLERANCE = 1e-4
 _HALF_TOLERANCE = 1e-2
+# A value this large that both models agree on is a mask, and says nothing of the others' size.
+_MASK = 1e8
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Comparison:
     top1_agreement: float | None = None
     reference_accuracy: float | None = None
     accuracy: float | None = None
+    # Output values that differ only because rounding tipped a sign, a quantiser or a choice the other way.
+    near_ties: int = 0
 
     @property
     def equal(self) -> bool:
@@ -52,10 +56,43 @@ class Comparison:
 
     def describe_mismatch(self) -> str:
         worst = max(self.outputs, key=lambda output: output.mismatches)
-        return (
-            f"output {worst.name!r} differs in {worst.mismatches:,} of {worst.values:,} values, "
-            f"by up to {worst.max_error:.3g}"
-        )
+        return f"output {worst.name!r} {_differs(worst.mismatches, worst.values, worst.max_error)}"
+
+    def as_near_ties(self) -> Comparison:
+        """This comparison, once it is known that rounding caused every mismatch."""
+        outputs = [replace(output, mismatches=0) for output in self.outputs]
+        return replace(self, outputs=outputs, near_ties=sum(output.mismatches for output in self.outputs))
+
+
+def unequal(reference: Array, candidate: Array) -> Array:
+    """Where two arrays of one shape differ at all. NaN equals NaN."""
+    return np.asarray((reference != candidate) & ((reference == reference) | (candidate == candidate)))
+
+
+def differing(reference: Array, candidate: Array) -> Array:
+    """Where two arrays of one shape are further apart than rounding explains."""
+    wrong = unequal(reference, candidate)
+    if reference.dtype.kind != "f" or not wrong.any():
+        return wrong
+    finite = np.isfinite(reference) & np.isfinite(candidate)
+    a, b = reference[finite].astype(np.float64), candidate[finite].astype(np.float64)
+    telling = np.abs(a[(a != b) | (np.abs(a) < _MASK)])
+    tolerance = _HALF_TOLERANCE if reference.dtype.itemsize < 4 else TOLERANCE
+    wrong[finite] = np.abs(a - b) > tolerance * (np.abs(a) + telling.sum() / max(telling.size, 1))
+    return wrong
+
+
+def describe_difference(reference: Array, candidate: Array, wrong: Array) -> str | None:
+    """Words for the differences that `wrong` marks, if it marks any."""
+    if not wrong.any():
+        return None
+    a, b = reference[wrong], candidate[wrong]
+    error = np.abs(a.astype(np.float64) - b).max() if a.dtype.kind in "biuf" else math.nan
+    return _differs(a.size, wrong.size, error)
+
+
+def _differs(mismatches: int, values: int, error: float) -> str:
+    return f"differs in {mismatches:,} of {values:,} values, by up to {error:.3g}"
 
 
 class _Tally:
@@ -69,24 +106,18 @@ class _Tally:
             shapes = f"{format_shape(reference.shape)} and {format_shape(candidate.shape)}"
             raise ModelError(f"output {self.name!r} has different shapes in the two models: {shapes}")
         self.values += reference.size
-        if reference.dtype.kind != "f":
-            self.mismatches += int(np.count_nonzero(reference != candidate))
-            if reference.dtype.kind not in "biu":
-                return
+        wrong = differing(reference, candidate)
+        self.mismatches += int(np.count_nonzero(wrong))
+        if reference.dtype.kind not in "biuf":
+            return
         a, b = reference.astype(np.float64).ravel(), candidate.astype(np.float64).ravel()
         finite = np.isfinite(a) & np.isfinite(b)
-        if not finite.all():
-            unequal = int(np.count_nonzero(~finite & (a != b) & ~(np.isnan(a) & np.isnan(b))))
-            if unequal:
-                self.mismatches += unequal
-                self.max_error = self.error_squares = math.inf
-            a, b = a[finite], b[finite]
+        if wrong.ravel()[~finite].any():
+            self.max_error = self.error_squares = math.inf
+        a, b = a[finite], b[finite]
         if a.size == 0:
             return
-        error, magnitude = np.abs(a - b), np.abs(a)
-        if reference.dtype.kind == "f":
-            tolerance = _HALF_TOLERANCE if reference.dtype.itemsize < 4 else TOLERANCE
-            self.mismatches += int(np.count_nonzero(error > tolerance * (magnitude + magnitude.mean())))
+        error = np.abs(a - b)
         self.max_error = max(self.max_error, float(error.max()))
         self.error_squares += float(np.square(error).sum())
         self.reference_squares += float(np.square(a).sum())
@@ -105,16 +136,23 @@ class _Tally:
 
 def compare(reference: Runner, candidate: Runner, samples: Samples, classes: Classes | None) -> Comparison:
     """Run both on `samples`; `classes` says how to read the first output as class scores, if it is that."""
-    tallies = [_Tally(name) for name in reference.outputs]
-    size = max(reference.batch_size(samples), candidate.batch_size(samples))
+    batches = samples.batches(max(reference.batch_size(samples), candidate.batch_size(samples)))
+    pairs = ((reference.run(batch), candidate.run(batch)) for batch in batches)
+    return compare_outputs(reference.outputs, pairs, samples, classes)
+
+
+def compare_outputs(
+    names: Sequence[str], pairs: Iterable[tuple[Outputs, Outputs]], samples: Samples, classes: Classes | None
+) -> Comparison:
+    """The same for what the reference and the candidate gave for each batch of `samples`."""
+    tallies = [_Tally(name) for name in names]
     predictions: list[list[Array]] = [[], []]
-    for batch in samples.batches(size):
-        results = reference.run(batch), candidate.run(batch)
+    for results in pairs:
         for tally in tallies:
             tally.add(results[0][tally.name], results[1][tally.name])
         if classes:
             for predicted, outputs in zip(predictions, results, strict=True):
-                predicted.append(classes.predict(outputs[reference.outputs[0]]))
+                predicted.append(classes.predict(outputs[names[0]]))
     data, outputs_apart = "generated" if samples.generated else "real", [tally.result() for tally in tallies]
     if classes is None:
         return Comparison(len(samples), data, outputs_apart)

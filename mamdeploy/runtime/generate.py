@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
@@ -10,7 +12,7 @@ import onnx_ir as ir
 from mamdeploy.data import Samples
 from mamdeploy.errors import UsageError
 from mamdeploy.graph import Array, TensorSpec, dims, format_shape
-from mamdeploy.runtime.runner import fixed_batch, input_specs
+from mamdeploy.runtime.runner import Runner, fixed_batch, input_specs
 
 Shapes = Mapping[str, Sequence[int]]
 
@@ -18,6 +20,11 @@ Shapes = Mapping[str, Sequence[int]]
 DEFAULT_AXIS = 32
 MOST_ELEMENTS = 1 << 30
 _PREFERRED_ELEMENTS = 1 << 22
+
+# From normalised inputs to 16-bit pixels.
+_SCALES = [4**power for power in range(9)]
+_TRIAL_SAMPLES = 6
+_ENOUGH_VARIETY = 0.75
 
 _PASSES_VALUES_ON = {
     *("Add", "Cast", "Concat", "Div", "Expand", "Flatten", "Mul"),
@@ -44,6 +51,26 @@ def generate_samples(model: ir.Model, count: int, shapes: Shapes | None = None, 
         for spec, value, shape in zip(specs, model.graph.inputs, sample_shapes, strict=True)
     }
     return Samples(arrays, batched=batched, generated=True)
+
+
+def scaled_to_exercise(samples: Samples, runner: Runner, levels: str) -> Samples:
+    """`samples`, scaled just enough that the runner's quantised output `levels` varies about as much as it can.
+
+    A network trained on raw pixels sees no difference between small inputs, and on huge ones its thresholds
+    no longer matter.
+    """
+
+    def scaled(some: Samples, scale: int) -> Samples:
+        arrays = {name: a * scale if a.dtype in (np.float32, np.float64) else a for name, a in some.arrays.items()}
+        return replace(some, arrays=arrays)
+
+    def variety(scale: int) -> int:
+        seen = [result[levels] for result in runner.call_each(scaled(trial, scale).batches(1))]
+        return sum(int(np.count_nonzero(a != b)) for a, b in itertools.combinations(seen, 2) if a.shape == b.shape)
+
+    trial = samples.take(slice(_TRIAL_SAMPLES))
+    varieties = np.array([variety(scale) for scale in _SCALES])
+    return scaled(samples, _SCALES[np.argmax(varieties >= _ENOUGH_VARIETY * varieties.max())])
 
 
 def has_sample_axis(specs: Sequence[TensorSpec]) -> bool:

@@ -35,13 +35,17 @@ def check_threads(threads: int) -> None:
         raise UsageError(f"threads must be between 1 and {MOST_THREADS}, not {threads}")
 
 
-def open_session(model: Path | bytes, name: str, threads: int = 1, kernels: bool = True) -> ort.InferenceSession:
+def open_session(
+    model: Path | bytes, name: str, threads: int = 1, kernels: bool = True, optimize: bool = True
+) -> ort.InferenceSession:
     """A CPU session. Without `kernels`, it is what a user of stock onnxruntime gets."""
     check_threads(threads)
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     # Errors arrive as exceptions; onnxruntime would also print them.
     options.log_severity_level = _FATAL_ONLY
+    if not optimize:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     if kernels:
         instruction_set()
         options.register_custom_ops_library(library_path())

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 import onnx_ir as ir
@@ -16,6 +15,7 @@ from mamdeploy.graph import Array, TensorSpec, constant
 from mamdeploy.runtime.library import onnxruntime_errors, open_session
 
 Outputs = dict[str, Array]
+Execute = Callable[[Mapping[str, Array]], Sequence[Array]]
 
 _MOST_SAMPLES = 256
 _MOST_INPUT_ELEMENTS = 1 << 18
@@ -27,7 +27,7 @@ class Runner:
     name: str
     inputs: Sequence[TensorSpec]
     outputs: Sequence[str]
-    execute: Callable[[Mapping[str, Array]], Sequence[Array]]
+    execute: Execute
     # The most samples that one call should get.
     most_samples: int = _MOST_SAMPLES
 
@@ -35,21 +35,13 @@ class Runner:
     def onnxruntime(cls, file: Path | bytes, model: ir.Model, name: str, *, kernels: bool = True) -> Runner:
         """Run `file`, whose graph is `model`, on one thread."""
         session = open_session(file, name, kernels=kernels)
-        return cls._of(model, name, lambda feeds: session.run(None, dict(feeds)))
+        return replace(cls.interface(model, name), execute=lambda feeds: session.run(None, dict(feeds)))
 
     @classmethod
-    def reference(cls, file: Path | bytes, model: ir.Model, name: str) -> Runner:
-        """Run `file` in ONNX's own evaluator, which is slow but knows every opset."""
-        from onnx.reference import ReferenceEvaluator
-
-        with onnxruntime_errors(f"onnx.reference cannot load {name}"):
-            evaluator = ReferenceEvaluator(str(file) if isinstance(file, Path) else file)
-        return cls._of(model, name, lambda feeds: cast("list[Array]", evaluator.run(None, dict(feeds))))
-
-    @classmethod
-    def _of(cls, model: ir.Model, name: str, execute: Callable[[Mapping[str, Array]], Sequence[Array]]) -> Runner:
+    def interface(cls, model: ir.Model, name: str) -> Runner:
+        """A runner that knows how to feed `model`, but has no session and so gives no outputs."""
         outputs = [TensorSpec.of(value).name for value in model.graph.outputs]
-        return cls(name, input_specs(model), outputs, execute, _most_samples(model))
+        return cls(name, input_specs(model), outputs, lambda feeds: [], _most_samples(model))
 
     def batch_size(self, samples: Samples) -> int:
         if not samples.batched:
@@ -57,20 +49,32 @@ class Runner:
         elements = sum(array[0].size for array in samples.arrays.values())
         return fixed_batch(self.inputs) or max(1, min(self.most_samples, _MOST_INPUT_ELEMENTS // elements))
 
-    def run_once(self, batch: Samples) -> Outputs:
-        """One call. A fixed batch is completed with copies of the last sample, whose outputs are dropped."""
-        count, size = len(batch), fixed_batch(self.inputs) if batch.batched else None
-        padded = batch if size in (None, count) else batch.take(np.minimum(np.arange(size or 0), count - 1))
-        with onnxruntime_errors(f"{self.name} cannot run on {'generated' if batch.generated else 'these'} inputs"):
-            results = self.execute(feeds_of(padded))
-        outputs = dict(zip(self.outputs, map(np.asarray, results), strict=True))
+    def feeds(self, batch: Samples) -> dict[str, Array]:
+        """What one call on `batch` takes. A fixed batch is completed with copies of the last sample."""
+        size = fixed_batch(self.inputs) if batch.batched else None
+        return feeds_of(batch.take(np.minimum(np.arange(size), len(batch) - 1)) if size else batch)
+
+    def call(self, feeds: Mapping[str, Array], generated: bool = False) -> Outputs:
+        with onnxruntime_errors(f"{self.name} cannot run on {'generated' if generated else 'these'} inputs"):
+            results = self.execute(feeds)
+        return dict(zip(self.outputs, map(np.asarray, results), strict=True))
+
+    def trim(self, batch: Samples, results: Outputs) -> Outputs:
+        """Our outputs among the results of a call on `batch`, with a sample axis and without those of the copies."""
+        count, size = len(batch), fixed_batch(self.inputs)
         if not batch.batched:
-            return {name: array[None] for name, array in outputs.items()}
-        if padded is batch:
-            return outputs
-        if any(array.shape[:1] != (size,) for array in outputs.values()):
+            return {name: results[name][None] for name in self.outputs}
+        if size in (None, count):
+            return {name: results[name] for name in self.outputs}
+        if any(results[name].shape[:1] != (size,) for name in self.outputs):
             raise DataError(f"{self.name} takes {size} samples at a time, but the data has {count} left over")
-        return {name: array[:count] for name, array in outputs.items()}
+        return {name: results[name][:count] for name in self.outputs}
+
+    def run_once(self, batch: Samples) -> Outputs:
+        return self.trim(batch, self.call(self.feeds(batch), batch.generated))
+
+    def call_each(self, batches: Iterable[Samples]) -> list[Outputs]:
+        return [self.call(self.feeds(batch), batch.generated) for batch in batches]
 
     def stream(self, samples: Samples) -> Iterator[Outputs]:
         return map(self.run_once, samples.batches(self.batch_size(samples)))
@@ -104,6 +108,22 @@ class Runner:
             return {name: np.concatenate([np.atleast_1d(part[name]) for part in parts]) for name in self.outputs}
         except ValueError as error:
             raise ModelError(f"the outputs of {self.name} change shape from sample to sample") from error
+
+
+def executor(
+    file: Path | bytes, name: str, outputs: Sequence[str] | None = None, *, kernels: bool = True, optimize: bool = True
+) -> Execute:
+    """Runs `file` in onnxruntime or, for an opset newer than that reads, in ONNX's own slow evaluator."""
+    try:
+        session = open_session(file, name, kernels=kernels, optimize=optimize)
+    except ModelError as error:
+        if not any(cause in str(error) for cause in ("official released onnx opset", "IR version")):
+            raise
+        from onnx.reference import ReferenceEvaluator
+
+        with onnxruntime_errors(f"onnx.reference cannot load {name}"):
+            session = ReferenceEvaluator(str(file) if isinstance(file, Path) else file)
+    return lambda feeds: session.run(outputs, dict(feeds))
 
 
 def input_specs(model: ir.Model) -> list[TensorSpec]:

@@ -1,0 +1,50 @@
+"""The nodes of a graph whose output jumps, or stands still, while their input moves a little."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from mamdeploy import ops
+
+_BINARY = (ops.SIGN, ops.BINARY_GEMM, ops.BINARY_CONV, ops.BINARY_MAX_POOL)
+_QUANTIZING = {
+    *("Ceil", "Floor", "Round", "Sign", "QuantizeLinear"),
+    *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
+}
+_CHOOSING = {"ArgMax", "ArgMin", "DynamicQuantizeLinear", "Hardmax", "TopK"}
+_SATURATING = {"Clip", "HardSigmoid", "Sigmoid", "Softmax", "Tanh"}
+_LAYERS = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}
+
+
+def is_binary(node: ir.Node | None) -> bool:
+    return node is not None and any(op.matches(node) for op in _BINARY)
+
+
+def quantizes(node: ir.Node) -> bool:
+    """Whether the node puts real numbers on fixed levels."""
+    if is_binary(node):
+        return node.outputs[0].dtype == ir.DataType.INT8 or ops.SIGN.matches(node)
+    if node.domain or not node.inputs or not _is_float(node.inputs[0]):
+        return False
+    return node.op_type in _QUANTIZING or (node.op_type == "Cast" and not _is_float(node.outputs[0]))
+
+
+def hides_errors(graph: ir.Graph) -> list[ir.Node]:
+    """The nodes that quantise or choose, and those that saturate after the last layer."""
+    last: set[ir.Node] = set()
+    for node in reversed(graph):
+        is_read_last = any(value.is_graph_output() or last.intersection(value.consumers()) for value in node.outputs)
+        if is_read_last and not node.domain and node.op_type not in _LAYERS:
+            last.add(node)
+    return [
+        node
+        for node in graph
+        if is_binary(node)
+        or quantizes(node)
+        or (not node.domain and node.op_type in _CHOOSING)
+        or (node in last and node.op_type in _SATURATING)
+    ]
+
+
+def _is_float(value: ir.Value | None) -> bool:
+    return value is not None and value.dtype is not None and value.dtype.is_floating_point()
