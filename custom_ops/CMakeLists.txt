@@ -13,7 +13,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 # A fused multiply-add rounds differently, so it happens only where a kernel asks for it.
-add_compile_options(-Wall -Wextra -ffp-contract=off)
+# Scratch memory holds 32-bit words, which are floats or integers depending on the layer.
+add_compile_options(-Wall -Wextra -ffp-contract=off -fno-strict-aliasing)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
   set(instruction_sets neon)

@@ -76,4 +76,42 @@ struct SampleBlock {
   const SampleSummary* summaries;
 };
 
+// What turns accumulators into outputs.
+struct Epilogue {
+  const void* bias;    // float, or int32 in an int8 layer.
+  const float* scale;  // Null in a float layer.
+  float least_output;
+  int32_t y_zero;  // Negative for float outputs.
+};
+
+// The arithmetic of a sparse layer.
+enum Arithmetic { kFloatSum, kFloatMam, kInt8Sum, kInt8Mam, kArithmetics };
+
+// Sparse rows and columns are padded to whole groups of this many weights.
+constexpr size_t kSparseGroup = 4;
+// Neurons that a sparse microkernel takes at once.
+constexpr size_t kWindow = 64;
+
+// A neuron's weights, for samples in the vector lanes. In an int8 layer a lane holds two samples as int16, and
+// an entry's value and the starting values are the bits of a pair of int16.
+struct SparseRow {
+  const Entry* entries;
+  uint32_t count;
+  uint32_t place;  // In its window, whose rows are sorted by length so that their loops are predictable.
+  float max_start, min_start;
+};
+
+// Some of an input's weights, with the accumulators that they feed. A MAM neuron has two accumulators, for the
+// magnitudes of its positive and of its negative products, and its weights are stored as magnitudes.
+template <class Weight>
+struct ColumnGroup {
+  Weight weight[kSparseGroup];
+  uint16_t slot[kSparseGroup];
+};
+
+struct SparseColumns {
+  const void* groups;     // ColumnGroup<float> or ColumnGroup<int16_t>
+  const uint32_t* first;  // Those of input j lie from first[j] up to first[j + 1].
+};
+
 }  // namespace mamdeploy

@@ -1,6 +1,5 @@
 #include "ort/binding.h"
 
-#include <cmath>
 #include <cstring>
 #include <stdexcept>
 
@@ -11,6 +10,18 @@ std::string format(const Shape& shape) {
   std::string text;
   for (int64_t size : shape) text += (text.empty() ? "" : ", ") + std::to_string(size);
   return "[" + text + "]";
+}
+
+void require_attribute(OrtStatus* status, const char* name) {
+  if (status == nullptr) return;
+  api.ReleaseStatus(status);
+  throw std::invalid_argument(std::string("the attribute ") + name + " is missing, or has the wrong type or length");
+}
+
+int64_t in_range(const char* name, int64_t value, int64_t least, int64_t most) {
+  if (least <= value && value <= most) return value;
+  throw std::invalid_argument(std::string(name) + " must be between " + std::to_string(least) + " and " +
+                              std::to_string(most) + ", not " + std::to_string(value));
 }
 
 }  // namespace
@@ -79,16 +90,10 @@ std::string Node::name() const {
   return name.c_str();
 }
 
-int64_t Node::attribute(const char* name) const {
+int64_t Node::attribute(const char* name, int64_t least, int64_t most) const {
   int64_t value;
-  check(api.KernelInfoGetAttribute_int64(info_, name, &value));
-  return value;
-}
-
-float Node::least_output() const {
-  const int64_t relu = attribute("relu");
-  require(relu == 0 || relu == 1, "relu must be 0 or 1");
-  return relu ? 0.0f : -INFINITY;
+  require_attribute(api.KernelInfoGetAttribute_int64(info_, name, &value), name);
+  return in_range(name, value, least, most);
 }
 
 std::optional<std::vector<Tensor>> Node::constants(size_t first, size_t end) const {

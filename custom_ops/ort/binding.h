@@ -1,6 +1,7 @@
 // onnxruntime's C API as the ops see it: checked tensors, exceptions for errors, and its thread pool.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -83,9 +84,7 @@ class Node {
   explicit Node(const OrtKernelInfo* info) : info_(info) {}
 
   std::string name() const;
-  int64_t attribute(const char* name) const;
-  // 0 if the attribute `relu` is set, else -inf.
-  float least_output() const;
+  int64_t attribute(const char* name, int64_t least, int64_t most) const;
   // Inputs `first` up to `end`, if all are constant. Their data lives as long as the session.
   std::optional<std::vector<Tensor>> constants(size_t first, size_t end) const;
 
@@ -123,15 +122,11 @@ struct OpDefinition {
   const char* name;
   std::vector<ElementType> inputs;
   ElementType output;
-  std::unique_ptr<Kernel> (*create)(const Node&);
+  std::function<std::unique_ptr<Kernel>(const Node&)> create;
 };
 
-template <class KernelType>
-std::unique_ptr<Kernel> create(const Node& node) {
-  return std::make_unique<KernelType>(node);
-}
-
-OpDefinition mam_op();
-OpDefinition sign_op();
+// An op whose output type varies is added once for each, and an input of that type tells them apart.
+void add_layer_ops(std::vector<OpDefinition>& ops);
+void add_sign_op(std::vector<OpDefinition>& ops);
 
 }  // namespace mamdeploy::ort

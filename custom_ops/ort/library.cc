@@ -71,7 +71,9 @@ CustomOp callbacks() {
 
 // Sessions point into the domain and outlive their options, so it is built once and never released.
 OrtCustomOpDomain* build_domain() {
-  static const auto& definitions = *new std::vector<OpDefinition>{mam_op(), sign_op()};
+  auto& definitions = *new std::vector<OpDefinition>;
+  add_layer_ops(definitions);
+  add_sign_op(definitions);
   OrtCustomOpDomain* domain;
   check(api.CreateCustomOpDomain("ai.mamdeploy", &domain));
   for (const OpDefinition& definition : definitions) {

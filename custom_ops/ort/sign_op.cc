@@ -7,8 +7,8 @@ namespace {
 
 class SignKernel final : public Kernel {
  public:
-  explicit SignKernel(const Node& node) : kernels_(choose_table()), zero_(node.attribute("zero")) {
-    require(zero_ == -1 || zero_ == 1, "zero must be -1 or 1");
+  explicit SignKernel(const Node& node) : kernels_(choose_table()), zero_(node.attribute("zero", -1, 1)) {
+    require(zero_ != 0, "zero must be -1 or 1");
   }
 
   void run(const Call& call) const override {
@@ -30,6 +30,8 @@ class SignKernel final : public Kernel {
 
 }  // namespace
 
-OpDefinition sign_op() { return {"Sign", {kFloat}, kFloat, create<SignKernel>}; }
+void add_sign_op(std::vector<OpDefinition>& ops) {
+  ops.push_back({"Sign", {kFloat}, kFloat, [](const Node& node) { return std::make_unique<SignKernel>(node); }});
+}
 
 }  // namespace mamdeploy::ort

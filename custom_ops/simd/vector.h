@@ -17,6 +17,7 @@
 #endif
 
 #define MAMDEPLOY_INLINE inline __attribute__((always_inline))
+#define MAMDEPLOY_INLINE_LAMBDA __attribute__((always_inline))
 // Loops over an array of accumulators must unroll early, or the array lives in memory.
 #define MAMDEPLOY_UNROLL _Pragma("GCC unroll 16")
 
@@ -35,24 +36,37 @@ constexpr float kInfinity = __builtin_inff();
 
 using Floats = float __attribute__((vector_size(kVectorBytes)));
 using Ints = int32_t __attribute__((vector_size(kVectorBytes)));
+using Words = uint32_t __attribute__((vector_size(kVectorBytes)));
+using Shorts = int16_t __attribute__((vector_size(kVectorBytes)));
 
-// max and min give NaN if b is NaN. greater_bits has bit i set where a[i] > b[i].
+// max and min give NaN if b is NaN. greater_bits has bit i set where a[i] > b[i]. multiply_add is fused where the
+// CPU can. dot_pairs adds neighbouring products to c; each product must fit int16.
 #if defined(MAMDEPLOY_ISA_avx512)
 // The unmasked forms compile to the same instruction, but make GCC 12 warn about its own header.
 MAMDEPLOY_INLINE Floats max(Floats a, Floats b) { return _mm512_maskz_max_ps(0xffff, a, b); }
 MAMDEPLOY_INLINE Floats min(Floats a, Floats b) { return _mm512_maskz_min_ps(0xffff, a, b); }
 MAMDEPLOY_INLINE uint32_t greater_bits(Floats a, Floats b) { return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ); }
 MAMDEPLOY_INLINE bool any(Ints mask) { return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask) != 0; }
+MAMDEPLOY_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+MAMDEPLOY_INLINE Ints dot_pairs(Shorts a, Shorts b, Ints c) {
+  return c + (Ints)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+}
 #elif defined(MAMDEPLOY_ISA_avx2)
 MAMDEPLOY_INLINE Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 MAMDEPLOY_INLINE Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
 MAMDEPLOY_INLINE uint32_t greater_bits(Floats a, Floats b) { return _mm256_movemask_ps((Floats)(a > b)); }
 MAMDEPLOY_INLINE bool any(Ints mask) { return _mm256_movemask_ps((Floats)mask) != 0; }
+MAMDEPLOY_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+MAMDEPLOY_INLINE Ints dot_pairs(Shorts a, Shorts b, Ints c) {
+  return c + (Ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+}
 #elif defined(MAMDEPLOY_ISA_sse2)
 MAMDEPLOY_INLINE Floats max(Floats a, Floats b) { return _mm_max_ps(a, b); }
 MAMDEPLOY_INLINE Floats min(Floats a, Floats b) { return _mm_min_ps(a, b); }
 MAMDEPLOY_INLINE uint32_t greater_bits(Floats a, Floats b) { return _mm_movemask_ps((Floats)(a > b)); }
 MAMDEPLOY_INLINE bool any(Ints mask) { return _mm_movemask_ps((Floats)mask) != 0; }
+MAMDEPLOY_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
+MAMDEPLOY_INLINE Ints dot_pairs(Shorts a, Shorts b, Ints c) { return c + (Ints)_mm_madd_epi16((__m128i)a, (__m128i)b); }
 #elif defined(MAMDEPLOY_ISA_neon)
 MAMDEPLOY_INLINE Floats max(Floats a, Floats b) { return vmaxq_f32(a, b); }
 MAMDEPLOY_INLINE Floats min(Floats a, Floats b) { return vminq_f32(a, b); }
@@ -60,6 +74,8 @@ MAMDEPLOY_INLINE uint32_t greater_bits(Floats a, Floats b) {
   return vaddvq_s32((int32x4_t)((a > b) & Ints{1, 2, 4, 8}));
 }
 MAMDEPLOY_INLINE bool any(Ints mask) { return vmaxvq_u32((uint32x4_t)mask) != 0; }
+MAMDEPLOY_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
+MAMDEPLOY_INLINE Ints dot_pairs(Shorts a, Shorts b, Ints c) { return vpadalq_s16(c, a * b); }
 #endif
 
 template <class T>
@@ -85,6 +101,12 @@ MAMDEPLOY_INLINE void store(T* to, Vector vector) {
 }
 
 MAMDEPLOY_INLINE Floats splat(float value) { return value - Floats{}; }
+
+// The 32 bits at `from` in every lane.
+template <class Vector>
+MAMDEPLOY_INLINE Vector splat_word(const void* from) {
+  return (Vector)(Words{} + load<uint32_t>(from));
+}
 
 MAMDEPLOY_INLINE Floats abs(Floats a) { return (Floats)((Ints)a & 0x7fffffff); }
 

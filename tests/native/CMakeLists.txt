@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.18)
 project(mamdeploy_native_tests LANGUAGES CXX)
 set(CMAKE_CXX_STANDARD 17)
-add_compile_options(-Wall -Wextra -Werror -ffp-contract=off)
+add_compile_options(-Wall -Wextra -Werror -ffp-contract=off -fno-strict-aliasing)
 add_subdirectory(../../custom_ops custom_ops EXCLUDE_FROM_ALL)
 find_package(Threads REQUIRED)
 

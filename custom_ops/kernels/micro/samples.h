@@ -7,6 +7,14 @@
 namespace mamdeploy {
 namespace {
 
+MAMDEPLOY_INLINE Ints is_non_finite(Floats values) { return (Ints)abs(values) > 0x7f7fffff; }
+
+inline bool all_finite(const float* x, size_t count) {
+  Ints non_finite{};
+  for_each_vector(x, count, 0.0f, [&](Floats values, size_t) { non_finite |= is_non_finite(values); });
+  return !any(non_finite);
+}
+
 inline SampleSummary summarize(const float* x, size_t count) {
   Floats highest = splat(x[0]), lowest = highest, smallest = splat(kInfinity), squares{};
   Ints zero{}, non_finite{};
@@ -16,7 +24,7 @@ inline SampleSummary summarize(const float* x, size_t count) {
     smallest = min(smallest, (Floats)((Ints)abs(values) | ((values == 0.0f) & (Ints)splat(kInfinity))));
     squares += values * values;
     zero |= values == 0.0f;
-    non_finite |= (Ints)abs(values) > 0x7f7fffff;
+    non_finite |= is_non_finite(values);
   };
   for (size_t offset = 0; offset + kLanes < count; offset += kLanes) include(load(x + offset));
   include(count >= kLanes ? load(x + count - kLanes) : load_first(x, count, x[0]));

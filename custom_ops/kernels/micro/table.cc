@@ -1,10 +1,13 @@
 // Compiled once for each instruction set, which MAMDEPLOY_ISA names.
 #include "kernels/table.h"
 
+#include "kernels/micro/finish.h"
+#include "kernels/micro/int8.h"
 #include "kernels/micro/mam_block.h"
 #include "kernels/micro/mam_sample.h"
 #include "kernels/micro/samples.h"
 #include "kernels/micro/sign.h"
+#include "kernels/micro/sparse.h"
 #include "simd/transpose.h"
 
 #define MAMDEPLOY_DEFINE_TABLE_NAMED(isa) extern const KernelTable table_##isa = make_table(#isa)
@@ -13,17 +16,36 @@
 namespace mamdeploy {
 namespace {
 
+template <class Rule>
+constexpr void add_sparse(KernelTable& table, Arithmetic arithmetic) {
+  table.sparse_rows[arithmetic][0] = sparse_rows<Rule, 1>;
+  table.sparse_rows[arithmetic][1] = sparse_rows<Rule, 2>;
+  table.sparse_rows[arithmetic][2] = sparse_rows<Rule, 3>;
+  table.sparse_rows[arithmetic][3] = sparse_rows<Rule, 4>;
+  table.sparse_columns[arithmetic] = sparse_columns<Rule>;
+}
+
 // constexpr, so that loading the library runs no code of an instruction set that the CPU may lack.
 constexpr KernelTable make_table(const char* name) {
   KernelTable table{};
   table.name = name;
   table.lanes = kLanes;
   table.transpose = transpose;
+  table.all_finite = all_finite;
   table.summarize = summarize;
   table.collect = collect;
   table.mam_rows = mam_rows;
   table.mam_tile = mam_tile;
   table.mam_block = mam_block;
+  table.finish = finish;
+  table.centre = centre;
+  table.pair_samples = pair_samples;
+  add_sparse<FloatSum>(table, kFloatSum);
+  add_sparse<FloatMam>(table, kFloatMam);
+  add_sparse<Int8Sum>(table, kInt8Sum);
+  add_sparse<Int8Mam>(table, kInt8Mam);
+  table.join_extremes = join_extremes;
+  table.int8_panel = int8_panel;
   table.sign = sign;
   return table;
 }

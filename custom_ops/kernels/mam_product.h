@@ -1,4 +1,4 @@
-// The dense MAM layer: picks an algorithm by batch size, prepares the samples and spreads the work.
+// Dense max + min in float32: picks an algorithm by batch size, prepares the samples and spreads the work.
 #pragma once
 
 #include <optional>
@@ -8,14 +8,11 @@
 
 namespace mamdeploy {
 
-class MamLayer {
+class MamProduct {
  public:
   // `parameters` must outlive the layer. Only weights that are used again repay `pack`; without it every
   // product is computed.
-  MamLayer(const KernelTable& kernels, const MamParameters& parameters, bool pack);
-
-  size_t inputs() const { return parameters_.inputs; }
-  size_t neurons() const { return parameters_.neurons; }
+  MamProduct(const KernelTable& kernels, const MamParameters& parameters, bool pack);
 
   // x is [samples][inputs] and y is [samples][neurons]. Safe to call from several threads.
   void run(const float* x, size_t samples, float* y, const Threads& threads) const;

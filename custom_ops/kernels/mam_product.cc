@@ -1,4 +1,4 @@
-#include "kernels/mam_layer.h"
+#include "kernels/mam_product.h"
 
 #include <algorithm>
 #include <cmath>
@@ -20,19 +20,19 @@ bool one_signed(const SampleSummary& sample) { return sample.lowest > 0 || sampl
 
 }  // namespace
 
-MamLayer::MamLayer(const KernelTable& kernels, const MamParameters& parameters, bool pack)
+MamProduct::MamProduct(const KernelTable& kernels, const MamParameters& parameters, bool pack)
     : kernels_(kernels), parameters_(parameters) {
   if (!pack) return;
-  if (!kernels.summarize(parameters.weight, parameters.neurons * parameters.inputs).finite) {
-    throw std::invalid_argument("the weights hold NaN or infinity");
+  if (!kernels.all_finite(parameters.weight, parameters.neurons * parameters.inputs)) {
+    throw std::invalid_argument("its weights hold NaN or infinity");
   }
   // With fewer neurons, ranking a sample costs more than all of its products.
   if (2 * parameters.neurons >= kernels.tile()) packed_.emplace(kernels, parameters);
 }
 
-size_t MamLayer::products_per_tile() const { return kernels_.tile() * parameters_.inputs / (packed_ ? 4 : 1); }
+size_t MamProduct::products_per_tile() const { return kernels_.tile() * parameters_.inputs / (packed_ ? 4 : 1); }
 
-void MamLayer::run(const float* x, size_t samples, float* y, const Threads& threads) const {
+void MamProduct::run(const float* x, size_t samples, float* y, const Threads& threads) const {
   const size_t products = parameters_.neurons * parameters_.inputs / 8;
   for_each_batch(samples, products, threads, [&](size_t first, size_t count, const Threads& inner) {
     const float* batch_x = x + first * parameters_.inputs;
@@ -45,7 +45,7 @@ void MamLayer::run(const float* x, size_t samples, float* y, const Threads& thre
   });
 }
 
-void MamLayer::run_singly(const float* x, size_t samples, float* y, const Threads& threads) const {
+void MamProduct::run_singly(const float* x, size_t samples, float* y, const Threads& threads) const {
   const size_t inputs = parameters_.inputs, neurons = parameters_.neurons, width = kernels_.tile();
   SampleSummary summaries[kBatch];
   Ranking rankings[kBatch];
@@ -74,7 +74,7 @@ void MamLayer::run_singly(const float* x, size_t samples, float* y, const Thread
   poison_non_finite(summaries, samples, neurons, y);
 }
 
-void MamLayer::run_in_lanes(const float* x, size_t samples, float* y, const Threads& threads) const {
+void MamProduct::run_in_lanes(const float* x, size_t samples, float* y, const Threads& threads) const {
   const size_t inputs = parameters_.inputs, neurons = parameters_.neurons, width = kernels_.tile();
   const size_t block_size = kernels_.block(), block_count = divide_up(samples, block_size);
   const float factor = top_factor(inputs);

@@ -1,0 +1,127 @@
+#include <cstdlib>
+#include <stdexcept>
+
+#include "kernels/batches.h"
+#include "kernels/layer.h"
+#include "kernels/mam_product.h"
+
+namespace mamdeploy {
+namespace {
+
+MamParameters mam_parameters(const LayerDescription& layer, const float* weight, const float* bias, float least) {
+  return {weight, bias, layer.max_start.data(), layer.min_start.data(), layer.neurons, layer.inputs, least};
+}
+
+class FloatMamLayer final : public Layer {
+ public:
+  FloatMamLayer(const KernelTable& kernels, LayerDescription description, const float* weight, bool reused)
+      : Layer(kernels, std::move(description)),
+        product_(kernels,
+                 mam_parameters(layer_, weight, static_cast<const float*>(layer_.epilogue.bias),
+                                layer_.epilogue.least_output),
+                 reused) {}
+
+  void run(const void* x, size_t samples, void* y, const Threads& threads) const override {
+    product_.run(static_cast<const float*>(x), samples, static_cast<float*>(y), threads);
+  }
+
+ private:
+  MamProduct product_;
+};
+
+// Products of int8 are exact in float32, so the float kernel and its early exit serve unchanged.
+class Int8MamLayer final : public Layer {
+ public:
+  Int8MamLayer(const KernelTable& kernels, LayerDescription description, const int8_t* weight, bool reused)
+      : Layer(kernels, std::move(description)),
+        weight_(weight, weight + layer_.neurons * layer_.inputs),
+        no_bias_(layer_.neurons),
+        product_(kernels, mam_parameters(layer_, weight_.data(), no_bias_.data(), -INFINITY), reused) {}
+
+  void run(const void* x, size_t samples, void* y, const Threads& threads) const override {
+    const size_t inputs = layer_.inputs, neurons = layer_.neurons;
+    for_each_batch(samples, neurons * inputs / 8, threads, [&](size_t first, size_t count, const Threads& inner) {
+      thread_local Buffer<float> scratch;
+      float* const centred = scratch.reserve(count * (inputs + neurons));
+      float* const extremes = centred + count * inputs;
+      kernels_.centre(static_cast<const uint8_t*>(x) + first * inputs, count * inputs, layer_.x_zero, centred);
+      product_.run(centred, count, extremes, inner);
+      std::copy_n(extremes, count * neurons, reinterpret_cast<int32_t*>(extremes));
+      for (size_t sample = 0; sample < count; ++sample) {
+        kernels_.finish(layer_.epilogue, extremes + sample * neurons, 0, neurons, output_row(y, first + sample));
+      }
+    });
+  }
+
+ private:
+  std::vector<float> weight_, no_bias_;
+  MamProduct product_;
+};
+
+class Int8GemmLayer final : public Layer {
+ public:
+  Int8GemmLayer(const KernelTable& kernels, LayerDescription description, const int8_t* weight)
+      : Layer(kernels, std::move(description)), pairs_(divide_up(layer_.inputs, 2)) {
+    const size_t lanes = kernels.lanes, width = 2 * lanes, size = round_up(layer_.neurons, width) * 2 * pairs_;
+    std::fill_n(panels_.reserve(size), size, 0);
+    for (size_t neuron = 0; neuron < layer_.neurons; ++neuron) {
+      int8_t* const to = &panels_[neuron / width * width * 2 * pairs_ + neuron % lanes * 4 + neuron % width / lanes];
+      int64_t magnitudes = 0;
+      for (size_t input = 0; input < layer_.inputs; ++input) {
+        const int8_t value = weight[neuron * layer_.inputs + input];
+        to[input / 2 * 2 * width + input % 2 * 2] = value;
+        magnitudes += std::abs(value);
+      }
+      require_no_overflow(layer_, neuron, magnitudes);
+    }
+  }
+
+  void run(const void* x, size_t samples, void* y, const Threads& threads) const override {
+    const size_t inputs = layer_.inputs, neurons = layer_.neurons, width = 2 * kernels_.lanes;
+    for_each_batch(samples, neurons * inputs / 4, threads, [&](size_t first, size_t count, const Threads& inner) {
+      thread_local Buffer<int16_t> scratch;
+      int16_t* const centred = scratch.reserve(count * 2 * pairs_);
+      for (size_t sample = 0; sample < count; ++sample) {
+        const uint8_t* row = static_cast<const uint8_t*>(x) + (first + sample) * inputs;
+        centred[(sample + 1) * 2 * pairs_ - 1] = 0;
+        std::transform(row, row + inputs, centred + sample * 2 * pairs_,
+                       [zero = layer_.x_zero](uint8_t value) { return value - zero; });
+      }
+      inner.for_each(divide_up(neurons, kWindow), count * kWindow * inputs / 4, [&](size_t window) {
+        const size_t begin = window * kWindow, size = std::min(kWindow, neurons - begin);
+        float sums[kBatch * kWindow];
+        for (size_t offset = 0; offset < size; offset += width) {
+          kernels_.int8_panel(&panels_[(begin + offset) * 2 * pairs_], centred, pairs_, count, sums + offset, kWindow);
+        }
+        for (size_t sample = 0; sample < count; ++sample) {
+          kernels_.finish(layer_.epilogue, sums + sample * kWindow, begin, size, output_row(y, first + sample));
+        }
+      });
+    });
+  }
+
+ private:
+  size_t pairs_;
+  Buffer<int8_t> panels_;
+};
+
+}  // namespace
+
+void require_no_overflow(const LayerDescription& layer, size_t neuron, int64_t magnitudes) {
+  const int64_t bias = static_cast<const int32_t*>(layer.epilogue.bias)[neuron];
+  if (255 * magnitudes + std::abs(bias) > INT32_MAX)
+    throw std::invalid_argument("its accumulator could overflow int32");
+}
+
+std::unique_ptr<Layer> make_mam_layer(const KernelTable& kernels, LayerDescription layer, const float* weight,
+                                      bool reused) {
+  return std::make_unique<FloatMamLayer>(kernels, std::move(layer), weight, reused);
+}
+
+std::unique_ptr<Layer> make_int8_layer(const KernelTable& kernels, LayerDescription layer, const int8_t* weight,
+                                       bool reused) {
+  if (layer.mam) return std::make_unique<Int8MamLayer>(kernels, std::move(layer), weight, reused);
+  return std::make_unique<Int8GemmLayer>(kernels, std::move(layer), weight);
+}
+
+}  // namespace mamdeploy

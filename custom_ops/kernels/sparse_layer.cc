@@ -1,0 +1,167 @@
+// Sparse MAM and Gemm layers, in float32 and int8: picks an algorithm by batch size, and spreads the work.
+#include <numeric>
+
+#include "kernels/batches.h"
+#include "kernels/sparse_weights.h"
+
+namespace mamdeploy {
+namespace {
+
+// A block's inputs are read at random, so they should fit the second-level cache with room to spare.
+constexpr size_t kCachedLaneBytes = 256 << 10;
+// Column ranges exist for threads, and must leave each input enough weights to repay visiting it.
+constexpr size_t kWeightsPerInputAndRange = 64;
+
+// A weight that is not stored is 0, and its product competes.
+LayerDescription with_zeros_competing(LayerDescription layer, const SparseMatrix& weight) {
+  if (!layer.mam) return layer;
+  for (size_t neuron = 0; neuron < layer.neurons; ++neuron) {
+    if (static_cast<size_t>(weight.row_lengths[neuron]) == layer.inputs) continue;
+    layer.max_start[neuron] = std::max(layer.max_start[neuron], 0.0f);
+    layer.min_start[neuron] = std::min(layer.min_start[neuron], 0.0f);
+  }
+  // join_extremes reads whole vectors.
+  layer.max_start.resize(layer.neurons + kWindow);
+  layer.min_start.resize(layer.neurons + kWindow);
+  return layer;
+}
+
+class SparseLayer final : public Layer {
+ public:
+  SparseLayer(const KernelTable& kernels, LayerDescription description, const SparseMatrix& weight)
+      : Layer(kernels, with_zeros_competing(std::move(description), weight)),
+        arithmetic_(layer_.int8() ? (layer_.mam ? kInt8Mam : kInt8Sum) : (layer_.mam ? kFloatMam : kFloatSum)),
+        stored_(weight.values.size()),
+        rows_(layer_, weight) {
+    const size_t wanted = std::max<size_t>(1, stored_ / (kWeightsPerInputAndRange * layer_.inputs));
+    const size_t size = std::min(round_up(divide_up(layer_.neurons, wanted), kWindow), ColumnWeights::kMostNeurons);
+    size_t offset = 0;
+    for (size_t neuron = 0; neuron < layer_.neurons; offset += weight.row_lengths[neuron++]) {
+      if (neuron % size == 0)
+        ranges_.emplace_back(layer_, weight, neuron, std::min(size, layer_.neurons - neuron), offset);
+      if (layer_.mam && (layer_.max_start[neuron] < 0 || layer_.min_start[neuron] > 0)) {
+        full_neurons_.push_back(neuron);
+        full_rows_.insert(full_rows_.end(), &weight.values[offset], &weight.values[offset] + layer_.inputs);
+      }
+    }
+  }
+
+  void run(const void* x, size_t samples, void* y, const Threads& threads) const override {
+    const size_t sample_bytes = layer_.inputs * (layer_.int8() ? 1 : sizeof(float));
+    const auto input_row = [&](size_t sample) { return static_cast<const char*>(x) + sample * sample_bytes; };
+    const size_t block = block_samples();
+    for_each_batch(samples, work(), threads, [&](size_t first, size_t count, const Threads& inner) {
+      for (const size_t end = first + count; first < end; first += count) {
+        count = end - first >= kFewestInLanes ? std::min(block, end - first) : 1;
+        if (count > 1) {
+          run_by_rows(input_row(first), count, output_row(y, first), inner);
+        } else {
+          run_by_columns(input_row(first), output_row(y, first), inner);
+        }
+      }
+    });
+  }
+
+ private:
+  static constexpr size_t kFewestInLanes = 3;
+
+  size_t work() const { return stored_ + layer_.inputs + layer_.neurons; }
+  size_t samples_per_vector() const { return kernels_.lanes * (layer_.int8() ? 2 : 1); }
+
+  size_t block_samples() const {
+    const size_t vector_bytes = kernels_.lanes * sizeof(float), line = 64 / vector_bytes;
+    const size_t vectors =
+        std::clamp(kCachedLaneBytes / (layer_.inputs * vector_bytes) / line * line, line, kTileVectors);
+    return std::min(kBatch, vectors * samples_per_vector());
+  }
+
+  void run_by_rows(const void* x, size_t samples, void* y, const Threads& threads) const {
+    const size_t inputs = layer_.inputs, neurons = layer_.neurons, vectors = divide_up(samples, samples_per_vector());
+    thread_local Buffer<float> scratch;
+    float* const lanes = scratch.reserve(inputs * vectors * kernels_.lanes);
+    if (layer_.int8()) {
+      kernels_.pair_samples(static_cast<const uint8_t*>(x), samples, inputs, layer_.x_zero, lanes,
+                            vectors * kernels_.lanes);
+    } else {
+      move_to_lanes(kernels_, static_cast<const float*>(x), samples, inputs, lanes);
+    }
+    const size_t windows = divide_up(neurons, kWindow), stride = vectors * samples_per_vector();
+    threads.for_each(windows, stride * work() / windows, [&](size_t window) {
+      const size_t first = window * kWindow, count = std::min(kWindow, neurons - first);
+      alignas(64) float by_neuron[kWindow * kBatch], by_sample[kBatch * kWindow];
+      kernels_.sparse_rows[arithmetic_][vectors - 1](rows_.window(first), count, lanes, by_neuron);
+      kernels_.transpose(by_neuron, stride, count, stride, by_sample, kWindow);
+      for (size_t sample = 0; sample < samples; ++sample) {
+        kernels_.finish(layer_.epilogue, by_sample + sample * kWindow, first, count, output_row(y, sample));
+      }
+    });
+    if (layer_.int8() || kernels_.all_finite(lanes, inputs * stride)) return;
+    for (size_t sample = 0; sample < samples; ++sample) {
+      poison_if_non_finite(static_cast<const float*>(x) + sample * inputs, output_row(y, sample));
+    }
+  }
+
+  void run_by_columns(const void* sample, void* y, const Threads& threads) const {
+    thread_local Buffer<float> centred;
+    thread_local Buffer<Entry> nonzero;
+    const float* x = static_cast<const float*>(sample);
+    if (layer_.int8()) {
+      kernels_.centre(static_cast<const uint8_t*>(sample), layer_.inputs, layer_.x_zero,
+                      centred.reserve(layer_.inputs));
+      x = centred.data();
+    } else if (poison_if_non_finite(x, y)) {
+      return;
+    }
+    Entry* const inputs = nonzero.reserve(layer_.inputs);
+    const size_t count = kernels_.collect(x, layer_.inputs, 0.0f, inputs);
+    threads.for_each(ranges_.size(), 4 * work() / ranges_.size(), [&](size_t index) {
+      const ColumnWeights& range = ranges_[index];
+      thread_local Buffer<float> scratch;
+      float* const accumulators = scratch.reserve(range.slots);
+      std::fill_n(accumulators, range.slots, 0.0f);
+      kernels_.sparse_columns[arithmetic_](range.columns(), inputs, count, accumulators);
+      if (layer_.mam) {
+        kernels_.join_extremes(accumulators, range.count, &layer_.max_start[range.first],
+                               &layer_.min_start[range.first], layer_.int8());
+        redo_full_rows(range, x, accumulators);
+      }
+      kernels_.finish(layer_.epilogue, accumulators, range.first, range.count, y);
+    });
+  }
+
+  // By columns, each max and min starts at 0, which is wrong for a full row whose products have one sign.
+  void redo_full_rows(const ColumnWeights& range, const float* x, float* accumulators) const {
+    auto neuron = std::lower_bound(full_neurons_.begin(), full_neurons_.end(), range.first);
+    for (; neuron != full_neurons_.end() && *neuron < range.first + range.count; ++neuron) {
+      const float *weight = &full_rows_[(neuron - full_neurons_.begin()) * layer_.inputs], no_bias = 0;
+      float& result = accumulators[*neuron - range.first];
+      const MamParameters row{weight,        &no_bias, &layer_.max_start[*neuron], &layer_.min_start[*neuron], 1,
+                              layer_.inputs, -INFINITY};
+      kernels_.mam_rows(row, 0, 1, x, &result);
+      if (layer_.int8()) reinterpret_cast<int32_t&>(result) = static_cast<int32_t>(result);
+    }
+  }
+
+  bool poison_if_non_finite(const float* x, void* y) const {
+    if (kernels_.all_finite(x, layer_.inputs)) return false;
+    std::fill_n(static_cast<float*>(y), layer_.neurons, NAN);
+    return true;
+  }
+
+  Arithmetic arithmetic_;
+  size_t stored_;
+  RowWeights rows_;
+  std::vector<ColumnWeights> ranges_;
+  std::vector<size_t> full_neurons_;
+  std::vector<float> full_rows_;
+};
+
+}  // namespace
+
+std::unique_ptr<Layer> make_sparse_layer(const KernelTable& kernels, LayerDescription layer,
+                                         const SparseMatrix& weight) {
+  check_matrix(layer, weight);
+  return std::make_unique<SparseLayer>(kernels, std::move(layer), weight);
+}
+
+}  // namespace mamdeploy
