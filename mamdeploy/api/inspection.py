@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import onnx_ir as ir
@@ -10,6 +11,7 @@ import onnx_ir as ir
 from mamdeploy import ops
 from mamdeploy.api.sources import ModelSource, Source
 from mamdeploy.graph import TensorSpec, constant, layer_name
+from mamdeploy.ops.binary import attributes_of, row_length
 from mamdeploy.recognize import Skipped, recognize
 
 _WEIGHTED_OPS = ("Gemm", "MatMul", "Conv")
@@ -19,7 +21,7 @@ _WEIGHTED_OPS = ("Gemm", "MatMul", "Conv")
 class LayerSummary:
     name: str
     op: str
-    storage: ops.Storage
+    storage: ops.Storage | Literal["packed"]
     neurons: int
     # Of one neuron.
     inputs: int
@@ -60,7 +62,7 @@ def inspect(model: ModelSource) -> InspectReport:
 def summarize_layers(model: ir.Model) -> list[LayerSummary]:
     layers = {placed.nodes[0]: placed for placed in ops.find_layers(model)}
     summaries = (
-        _summarize_layer(layers[node]) if node in layers else _summarize_standard(node)
+        _summarize_layer(layers[node]) if node in layers else _summarize_binary(node) or _summarize_standard(node)
         for node in model.graph.all_nodes()
     )
     return [summary for summary in summaries if summary]
@@ -79,6 +81,14 @@ def _summarize_layer(placed: ops.PlacedLayer) -> LayerSummary:
     density = nonzero / (layer.neurons * layer.inputs)
     op, size = placed.nodes[0].op_type, _bytes(placed.constants())
     return LayerSummary(placed.name, op, placed.storage, layer.neurons, layer.inputs, nonzero, density, size)
+
+
+def _summarize_binary(node: ir.Node) -> LayerSummary | None:
+    weight = constant(node.inputs[1]) if ops.BINARY_GEMM.matches(node) or ops.BINARY_CONV.matches(node) else None
+    if weight is None:
+        return None
+    neurons, inputs, size = len(weight), row_length(attributes_of(node)), _bytes(node.inputs[1:])
+    return LayerSummary(node.name or "layer", node.op_type, "packed", neurons, inputs, neurons * inputs, 1.0, size)
 
 
 def _summarize_standard(node: ir.Node) -> LayerSummary | None:

@@ -56,6 +56,13 @@ def sum_rounding(terms: int) -> float:
     return (math.sqrt(terms) + 2) * float(np.finfo(np.float32).eps)
 
 
+def just_below(numbers: Array) -> Array:
+    """The next float32 down."""
+    with np.errstate(all="ignore"):
+        result: Array = np.nextafter(numbers, np.float32(-np.inf))
+    return result
+
+
 def accumulators(node: ir.Node, x: Array) -> tuple[Array, Array]:
     """A BinaryGemm's or BinaryConv's pooled accumulator and the `Σ|x|` behind it, in float64 and the output's shape."""
     sums, magnitudes = _sums_and_magnitudes(node, x)
@@ -73,11 +80,10 @@ def undecided(node: ir.Node, x: Array) -> Array:
     sums, magnitudes = _sums_and_magnitudes(node, x)
     is_real, mask = not attributes["binarize"], np.zeros(sums.shape, bool)
     if _stored(node, 2).dtype == np.int8 and (is_real or DOUBT in node.meta):
-        least, greatest = node.meta.get(DOUBT, [_stored(node, 3)] * 2)
+        offset = _stored(node, 3)
+        least, greatest = node.meta.get(DOUBT, [offset, just_below(offset)])
         slack = magnitudes * sum_rounding(row_length(attributes)) * is_real
         mask = (sums + slack >= least) & (sums - slack <= greatest)
-        if is_real and DOUBT not in node.meta:
-            mask &= magnitudes > 0
     return _arranged(mask, attributes)
 
 
@@ -159,12 +165,9 @@ def _check_layer(node: ir.Node) -> tuple[ir.DataType, Dim]:
 
 
 def _slide(node: ir.Node, window: Window, sizes: Sequence[Dim], *, pool: bool) -> list[Dim]:
-    if fault := window.fault(pool=pool):
+    if fault := window.fault(pool=pool) or window.misfit(sizes, pool=pool):
         refuse(node, fault)
-    result: list[Dim] = [window.output_size(axis, size) for axis, size in enumerate(sizes)]
-    if any(isinstance(size, int) and size < 1 for size in result):
-        refuse(node, f"its {'pool' if pool else 'kernel'} is larger than the padded image")
-    return result
+    return [window.output_size(axis, size) for axis, size in enumerate(sizes)]
 
 
 def _infer_gemm(node: ir.Node) -> tuple[ir.DataType, Sequence[Dim] | None]:

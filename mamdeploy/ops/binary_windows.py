@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,6 +46,13 @@ class Window:
             return f"its {kind}'s sizes and steps must be from 1, and its pads from 0, up to {_LARGEST_SIZE:,}"
         if pool and any(pad >= size for pad, size in zip(self.pads, self.shape * 2, strict=True)):
             return "each pad of its pool must be less than the pool's size"
+        return None
+
+    def misfit(self, sizes: Sequence[Dim], *, pool: bool) -> str | None:
+        """Why this window cannot slide over an image of this height and width, if so."""
+        counts = (self.output_size(axis, size) for axis, size in enumerate(sizes))
+        if any(count is not None and count < 1 for count in counts):
+            return f"its {'pool' if pool else 'kernel'} is larger than the padded image"
         return None
 
     def reach(self, axis: int) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from mamdeploy.graph import tidy
+from mamdeploy.recognize.binary import fuse_binary_layers
 from mamdeploy.recognize.binary.checkpoints import Checkpoint, checkpoints
 from mamdeploy.recognize.loading import load_model
 from mamdeploy.recognize.mam import fuse_mam_layers
@@ -13,7 +14,7 @@ from mamdeploy.recognize.skipped import Skipped
 
 __all__ = ["Checkpoint", "Skipped", "checkpoints", "external_files", "load_model", "recognize"]
 
-_FAMILIES = (fuse_mam_layers,)
+_FAMILIES = (fuse_mam_layers, fuse_binary_layers)
 
 
 def recognize(model: ir.Model) -> list[Skipped]:
