@@ -11,12 +11,15 @@ from statistics import median
 
 import onnx_ir as ir
 
+from mamdeploy import ops
 from mamdeploy.api.benchmarking import rotating_feeds
 from mamdeploy.data import Samples
 from mamdeploy.errors import OutputError
+from mamdeploy.graph import tidy
 from mamdeploy.runtime.runner import Runner, fixed_batch
+from mamdeploy.runtime.tapping import save_lightly
 from mamdeploy.runtime.timing import time_calls
-from mamdeploy.writers import choose_storage, write_onnx
+from mamdeploy.writers import choose_storage
 
 _TIMING_SECONDS = 0.03
 
@@ -29,21 +32,23 @@ class Footprint:
 
 
 @contextmanager
-def temporary_file(model: ir.Model) -> Iterator[Path]:
-    """`model` as export would write it, alone in a folder. A file has no 2 GB limit, as bytes have."""
-    model = model.clone()
-    choose_storage(model)
+def temporary_path() -> Iterator[Path]:
+    """Where to write a model, alone in a folder."""
     try:
         with tempfile.TemporaryDirectory(prefix="mamdeploy-") as folder:
-            write_onnx(model, path := Path(folder, "model.onnx"))
-            yield path
+            yield Path(folder, "model.onnx")
     except OSError as error:
         raise OutputError(f"cannot write a temporary model: {error.strerror or error}; TMPDIR sets where") from error
 
 
 def load(model: ir.Model) -> Runner:
-    with temporary_file(model) as path:
-        return Runner.onnxruntime(path, model, "the model")
+    """Runs a graph of any size, and leaves it as it is."""
+    model = model.clone()
+    choose_storage(model)
+    ops.attach_bodies(model)
+    tidy(model)
+    with temporary_path() as path:
+        return Runner.onnxruntime(save_lightly(model, path), model, "the model")
 
 
 def written_bytes(draft: Path) -> int:

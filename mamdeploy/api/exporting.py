@@ -78,9 +78,8 @@ def export(
     settings = Settings(share, max_drop, max_error, metric, score, layers, per_layer, recover, quantize)
     source = Source.open(model)
     samples = source.samples(data, shapes, _GENERATED_SAMPLES)
-    # Noted now, because a graph forgets the weights files of the layers that are replaced.
-    source_files, source_bytes, outdated = source.files, source.bytes, weights_files(target)
-    with staged(target, [*source_files, *data_files(data)]) as draft:
+    outdated = weights_files(target)
+    with staged(target, [*source.files, *data_files(data)]) as draft:
         skipped = recognize(source.model)
         graph, compression, samples = compress(source.model, settings, Probe(drafts.load, progress), samples)
         source = replace(source, model=graph)
@@ -90,10 +89,10 @@ def export(
         write_onnx(graph, draft, portable=format == "portable")
         kernel = instruction_set() if format == "onnx" and ops.custom_nodes(graph) else None
         verification = verify(source, draft, samples, lossless=settings.lossless)
-        before = Footprint(source_bytes, drafts.latency(source.runner(), samples))
+        before = Footprint(source.bytes, drafts.latency(source.runner(), samples))
         written = Runner.onnxruntime(draft, graph, "the exported model")
         after = Footprint(drafts.written_bytes(draft), drafts.latency(written, samples))
-    for file in outdated - weights_files(target) - {file.resolve() for file in source_files}:
+    for file in outdated - weights_files(target) - {file.resolve() for file in source.files}:
         with suppress(OSError):
             file.unlink()
     summaries = summarize_layers(graph)

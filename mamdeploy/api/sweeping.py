@@ -18,6 +18,7 @@ from mamdeploy.files import staged
 from mamdeploy.recognize import recognize
 from mamdeploy.runtime.compare import Classes, compare
 from mamdeploy.runtime.runner import Runner
+from mamdeploy.writers import choose_storage, write_onnx
 
 _SHARES = ("100%", "50%", "20%", "10%", "5%", "3%", "2%", "1%", "0.5%")
 
@@ -74,7 +75,7 @@ def sweep(
     source = Source.open(model)
     if (samples := source.read_samples(data)) is None:
         raise UsageError("a sweep needs real samples; give them with --data")
-    classes, source_bytes = Classes.find(source.model, samples), source.bytes
+    classes = Classes.find(source.model, samples)
     calibration, held_out = split_samples(samples, 0.5, 0.5)
     with ExitStack() as stack:
         draft = None if plot is None else stack.enter_context(staged(Path(plot), [*source.files, *data_files(data)]))
@@ -83,12 +84,14 @@ def sweep(
         for name, share, kept, pruned in _models(
             source.model, plans, shares, Probe(drafts.load, progress), calibration
         ):
-            with drafts.temporary_file(pruned) as path:
+            with drafts.temporary_path() as path:
+                choose_storage(pruned)
+                write_onnx(pruned, path)
                 runner, size = Runner.onnxruntime(path, pruned, "the pruned model"), drafts.written_bytes(path)
             result = compare(reference, runner, held_out, classes)
             accuracy, latency = result.reference_accuracy, drafts.latency(runner, held_out)
             points.append(SweepPoint(name, share, kept, result.accuracy, result.relative_error, size, latency))
-        report = SweepReport(source.name, source_bytes, accuracy, len(calibration), len(held_out), points, None)
+        report = SweepReport(source.name, source.bytes, accuracy, len(calibration), len(held_out), points, None)
         if draft:
             save_plot(report, draft)
     return report if plot is None else replace(report, plot=os.fspath(plot))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -44,8 +44,10 @@ class Probe:
         """A runner whose outputs are a layer's input, and its output before any ReLU."""
         copy = model.clone()
         placed = ops.find_layers(copy)[index]
-        placed = ops.replace_layer(copy, placed, replace(placed.layer, relu=False))
-        return self._watching(copy, [placed.x, placed.y])
+        last = [node for node in placed.nodes if node.op_type != "Relu"][-1]
+        if "relu" in last.attributes:
+            last.attributes["relu"] = ir.AttrInt64("relu", 0)
+        return self._watching(copy, [placed.x, last.outputs[0]])
 
     def stream(self, runner: Runner, samples: Samples, stage: str | None = None) -> Iterator[list[Array]]:
         """The runner's outputs batch by batch, each as `[rows, channels]`."""
@@ -63,10 +65,17 @@ class Probe:
                 self.report(stage, done, count)
 
     def _watching(self, copy: ir.Model, values: Sequence[ir.Value]) -> Runner:
+        # Not through Identity nodes, whose removal onnxruntime can get wrong.
+        distinct = list(dict.fromkeys(values))
+        for value in distinct:
+            value.dtype = ir.DataType.FLOAT
         copy.graph.outputs.clear()
-        for number, value in enumerate(values):
-            output = ir.val(f"mamdeploy.watched{number}", ir.DataType.FLOAT)
-            copy.graph.append(ir.node("Identity", [value], outputs=[output]))
-            copy.graph.outputs.append(output)
+        copy.graph.outputs.extend(distinct)
         tidy(copy)
-        return self.load(copy)
+        runner, positions = self.load(copy), [distinct.index(value) for value in values]
+
+        def execute(feeds: Mapping[str, Array]) -> list[Array]:
+            results = runner.execute(feeds)
+            return [results[position] for position in positions]
+
+        return replace(runner, outputs=[f"watched{number}" for number in range(len(values))], execute=execute)

@@ -6,7 +6,7 @@ Each is ridge regression on the change, so where the samples say nothing the wei
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,7 +22,8 @@ _MAM_ROUNDS = 3
 _MOST_GEMM_INPUTS = 4096
 _MOST_GEMM_WORK = 1 << 36
 _MOST_MAM_PRODUCTS = 1 << 28
-_LONGEST_MAM_ROW = 256
+# A MAM neuron's few frequent winners carry its output, and so small a system is solved on one thread.
+_MOST_MAM_UNKNOWNS = 64
 
 
 def residuals(layer: Layer, output: Array, target: Array) -> Array:
@@ -69,29 +70,54 @@ def _refit_gemm(layer: Layer, x: Array, missing: Array) -> Iterator[Layer]:
 
 
 def _refit_mam(layer: Layer, x: Array, target: Array) -> Layer:
-    """Given the winners of each row of `x`, a MAM neuron is linear in its weights."""
     matrix, bias = layer.sparse(), layer.bias.copy()
-    values, inputs, targets = matrix.values.copy(), np.ascontiguousarray(x.T), np.ascontiguousarray(target.T)
-    high, low = layer.starts()
+    values, inputs = matrix.values.copy(), np.ascontiguousarray(x.T)
     penalty = _MAM_RIDGE * (float(np.square(x).mean()) or 1.0)
+    (high, low), pruned = layer.starts(), matrix.row_lengths < layer.inputs
+    high, low = np.where(pruned, np.maximum(high, 0), high), np.where(pruned, np.minimum(low, 0), low)
     ends = np.cumsum(matrix.row_lengths, dtype=np.int64)
-    for neuron, length in enumerate(map(int, matrix.row_lengths)):
-        if length > _LONGEST_MAM_ROW:
-            continue
-        stored = slice(ends[neuron] - length, ends[neuron])
-        own, wanted, old = inputs[matrix.columns[stored]], targets[neuron], matrix.values[stored]
-        floor, ceiling = high[neuron], low[neuron]
-        if length < layer.inputs:
-            floor, ceiling = max(floor, 0), min(ceiling, 0)
+    for index in np.flatnonzero(matrix.row_lengths):
+        stored = slice(ends[index] - matrix.row_lengths[index], ends[index])
+        own = np.ascontiguousarray(inputs[matrix.columns[stored]].T)
+        neuron = _MamNeuron(
+            own, target[:, index], matrix.values[stored], (high[index], low[index]), layer.relu, penalty
+        )
         for _ in range(_MAM_ROUNDS):
-            products = own * values[stored, None]
-            highest, lowest = products.max(axis=0, initial=floor), products.min(axis=0, initial=ceiling)
-            output = highest + lowest + bias[neuron]
-            visible = (output > 0) | (wanted > 0) | (not layer.relu)
-            wins = (products == highest).astype(np.float32) + (products == lowest)
-            slopes = np.vstack([own * wins, np.ones_like(wanted)], dtype=np.float64) * visible
-            ridge, moved = np.append(np.full(length, penalty), 1), np.append(values[stored] - old, 0)
-            step = np.linalg.solve(slopes @ slopes.T + np.diag(ridge), slopes @ (wanted - output) - ridge * moved)
-            values[stored] += step[:-1]
-            bias[neuron] += step[-1]
+            values[stored], bias[index] = neuron.improve(values[stored], bias[index])
     return replace(layer, weight=replace(matrix, values=values), bias=bias)
+
+
+@dataclass(frozen=True)
+class _MamNeuron:
+    # [rows, kept weights]
+    x: Array
+    target: Array
+    old_weights: Array
+    starts: tuple[float, float]
+    relu: bool
+    penalty: float
+
+    def improve(self, weights: Array, bias: float) -> tuple[Array, float]:
+        """One Gauss-Newton step: given each row's two winners, the neuron is linear in its weights and bias."""
+        products, rows = self.x * weights, np.arange(len(self.x))
+        winners = np.stack([products.argmax(axis=1), products.argmin(axis=1)])
+        best = products[rows, winners]
+        extremes = np.stack([np.maximum(best[0], self.starts[0]), np.minimum(best[1], self.starts[1])])
+        output = extremes.sum(axis=0) + bias
+        visible = (output > 0) | (self.target > 0) | (not self.relu)
+        slopes = self.x[rows, winners].astype(np.float64) * (best == extremes) * visible
+
+        influence = np.bincount(winners.ravel(), np.square(slopes).ravel(), len(weights))
+        free = np.argsort(-influence, kind="stable")[:_MOST_MAM_UNKNOWNS]
+        # The unknowns are those weights, then the bias; one more slot takes the other weights, and is dropped.
+        count, size = len(free), len(free) + 2
+        slot_of = np.full(len(weights), count + 1)
+        slot_of[free] = np.arange(count)
+        slots, slopes = np.vstack([slot_of[winners], np.full(len(rows), count)]), np.vstack([slopes, visible])
+        gram = np.bincount((slots[:, None] * size + slots).ravel(), (slopes[:, None] * slopes).ravel(), size * size)
+        moments = np.bincount(slots.ravel(), (slopes * (self.target - output)).ravel(), size)[:-1]
+        ridge, moved = np.append(np.full(count, self.penalty), 1), np.append((weights - self.old_weights)[free], 0)
+        step = np.linalg.solve(gram.reshape(size, size)[:-1, :-1] + np.diag(ridge), moments - ridge * moved)
+        improved = weights.copy()
+        improved[free] += step[:-1]
+        return improved, bias + step[-1]

@@ -58,10 +58,20 @@ class Compression:
     search: Search | None = None
 
 
+def _with_mapped_weights(model: ir.Model) -> ir.Model:
+    """A copy with plain views of the external tensors: saving one closes its file, which fails while layers see it."""
+    model = model.clone()
+    for value in model.graph.initializers.values():
+        if isinstance(tensor := value.const_value, ir.ExternalTensor):
+            value.const_value = ir.Tensor(tensor.numpy(), tensor.dtype, name=value.name)
+    return model
+
+
 class Compressor:
     """Scores `model` once, and never changes it. `samples` are real and shuffled, if there are any."""
 
     def __init__(self, model: ir.Model, settings: Settings, probe: Probe, samples: Samples | None) -> None:
+        model = _with_mapped_weights(model)
         self.model, self.settings, self.probe, self.samples = model, settings, probe, samples
         layers = ops.find_layers(model)
         if int8 := next((placed.name for placed in layers if placed.layer.quantization), None):

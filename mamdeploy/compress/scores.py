@@ -1,7 +1,8 @@
 """How much each weight matters.
 
 `magnitude` is |w|. `selection` is the mean |w·x| that a weight adds to its neuron: in a MAM layer only on the samples
-where it wins, and in a Gemm, where every product counts, on all of them.
+where it wins, and in a Gemm, where every product counts, on all of them. Each layer's are divided by their root mean
+square, or a layer with small activations would lose all its weights to the others.
 """
 
 from __future__ import annotations
@@ -86,7 +87,13 @@ class _Tally:
     def scores(self) -> Scores:
         means = (self.magnitudes / max(self.rows, 1)).astype(np.float32)
         factors = means + _TIE_BREAK * (means.mean() or np.float32(1))
-        if self.wins is None:
-            return Scores(self.layer, factors)
-        self.wins /= max(self.contests, 1)
-        return Scores(self.layer, _TIE_BREAK * factors, self.wins)
+        if self.wins is not None:
+            self.wins /= max(self.contests, 1)
+            factors *= _TIE_BREAK
+        scores = Scores(self.layer, factors, self.wins)
+        squares = sum(np.square(block, dtype=np.float64).sum() for _, block in scores.blocks())
+        typical = float(np.sqrt(squares / (self.layer.neurons * self.layer.inputs))) or 1.0
+        for array in (factors, self.wins):
+            if array is not None:
+                array /= typical
+        return scores

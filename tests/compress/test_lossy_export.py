@@ -66,6 +66,16 @@ def test_selection_and_recovery_each_help_on_fresh_samples(kind, rng, out):
     assert errors[2] < 0.8 * errors[1] < 0.8 * errors[0]
 
 
+@pytest.mark.parametrize("kind", ["mam", "dense"])
+def test_selection_does_not_depend_on_the_scale_of_a_layer(kind, rng, out):
+    first, second, data, counts = floats(rng, 30, 30), floats(rng, 30, 30), inputs(rng, 50), []
+    for gain in (1, 1024):
+        model = getattr(getattr(GraphBuilder(30), kind)(first).relu(), kind)(gain * second).build()
+        report = mamdeploy.export(model, out, keep="10%", layers="*", data=data, recover=False)
+        counts.append([layer.nonzero_weights for layer in report.layers])
+    assert counts[0] == counts[1]
+
+
 @pytest.mark.parametrize("count", [1, 20, 40])
 def test_few_samples_do_not_make_recovery_harmful(count, rng, out):
     model, data, fresh, errors = network(rng), inputs(rng, count), inputs(rng, 500), []
@@ -93,10 +103,37 @@ def test_the_same_input_gives_the_same_bytes_and_int8_is_final(rng, out, tmp_pat
 def test_weights_in_external_files(rng, out, tmp_path, monkeypatch):
     source, data = tmp_path / "source.onnx", inputs(rng, 50)
     onnx.save(network(rng), source, save_as_external_data=True, location="weights", size_threshold=0)
+    assert mamdeploy.sweep(source, data, keep="100%").points[0].relative_error < 1e-5
     monkeypatch.setattr(onnx_file, "MOST_EMBEDDED_BYTES", 0)
     report = mamdeploy.export(source, out, keep="50%", quantize="int8", data=data)
     assert report.before.bytes == source.stat().st_size + (tmp_path / "weights").stat().st_size
     assert mamdeploy.validate(source, out, data, max_error=0.2).passed
+
+
+def test_a_layer_behind_a_binariser(rng, out):
+    graph = """g (float[n, 8] x) => (float[n, 8] y) {
+        positive = Greater (x, zero) \n signs = Where (positive, one, minus_one)
+        h = MatMul (signs, u) \n t = Tanh (h) \n y = MatMul (t, v)
+    }"""
+    scalars = dict(zero=np.float32(0), one=np.float32(1), minus_one=np.float32(-1))
+    model = parse(graph, u=floats(rng, 8, 8), v=floats(rng, 8, 8), **scalars)
+    assert mamdeploy.export(model, out, quantize="int8", data=floats(rng, 40, 8)).verification.relative_error < 0.05
+
+
+def test_a_layer_in_a_subgraph_is_pruned_by_magnitude_and_stays_float(rng, out):
+    graph = """g (float[n, 8] x) => (float[n, 8] y) {
+        h = MatMul (x, u) \n top = ReduceMax <keepdims = 0> (h) \n any = Greater (top, zero)
+        y = If (any) <
+            then_branch = a () => (float[n, 8] p) { p = MatMul (h, v) },
+            else_branch = b () => (float[n, 8] q) { q = Neg (h) }
+        >
+    }"""
+    model = parse(graph, u=floats(rng, 8, 8), v=floats(rng, 8, 8), zero=np.float32(-99))
+    options = dict(keep="50%", layers="*", data=floats(rng, 40, 8))
+    done = mamdeploy.export(model, out, quantize="int8", **options).compression
+    assert (done.pruning.score, done.pruning.kept_weights, done.left_float) == ("magnitude", 64, ["v"])
+    with pytest.raises(ModelError, match="inside an If"):
+        mamdeploy.export(model, out, score="selection", **options)
 
 
 def test_a_looser_error_gives_a_sparser_model(rng, out):

@@ -49,7 +49,7 @@ def test_selection_is_the_mean_product_that_counts(kind, starts, expected):
     model = load_model(getattr(GraphBuilder(3), kind)([[1, 2, -1]], **starts).build())
     samples = Samples({"input": np.float32([[6, 1, 1], [1, 1, 3]])})
     (scores,) = selection_scores(model, [0], Probe(drafts.load), samples)
-    assert_allclose(next(scores.blocks())[1], [expected], atol=1e-4)
+    assert_allclose(next(scores.blocks())[1], [expected] / np.sqrt(np.mean(np.square(expected))), atol=1e-4)
 
 
 def test_parts_of_sorted_data_are_disjoint_mixed_and_repeatable():
