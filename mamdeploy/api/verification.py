@@ -78,8 +78,11 @@ def _verify_lossy(source: Source, draft: Path, samples: Samples, modes: Sequence
     if samples.generated:
         samples = few
     few, interface = few.spread(_ARITHMETIC_SAMPLES), Runner.interface(source.model, _NAME)
-    feeds = [interface.feeds(batch) for batch in few.batches(interface.batch_size(few))]
+    batches = list(few.batches(interface.batch_size(few)))
+    # onnxruntime optimises the file itself further than the copy that shows its layers' tensors.
+    Runner.onnxruntime(draft, source.model, _NAME, kernels=False).call_each(batches)
     for kernels in modes:
+        feeds = map(interface.feeds, batches)
         _require(arithmetic_fault(draft, source.model, interface, feeds, kernels=kernels), kernels)
     reference, written = source.runner(), Runner.onnxruntime(draft, source.model, _NAME)
     return compare(reference, written, samples, Classes.find(source.model, samples))

@@ -31,7 +31,7 @@ _SOURCE_TENSORS = "source_tensors"
 
 @dataclass(frozen=True)
 class SourceTensors:
-    """The type and shape of each tensor that both a file and the model loaded from it compute, by name."""
+    """The type and shape of each tensor that a file computes, by name, as far as they are known."""
 
     specs: Mapping[str | None, tuple[ir.DataType | None, tuple[Dim, ...] | None]]
 
@@ -67,7 +67,7 @@ def source_tensors(model: ir.Model) -> SourceTensors:
 def _normalize(model: ir.Model) -> None:
     opset = _standard_opset(model)
     inline_functions(model)
-    names = {value.name for node in model.graph for value in node.outputs}
+    in_file = _computed_values(model)
     _drop_debris(model)
     _gather_constants(model)
     with interface_kept(model):
@@ -84,8 +84,13 @@ def _normalize(model: ir.Model) -> None:
         _import_used_domains(model)
         lowering.lower_opset(model)
     model.ir_version = lowering.lowest_ir_version(model)
-    kept = (value for node in model.graph for value in node.outputs if value.name in names)
-    model.meta[_SOURCE_TENSORS] = {value.name: (value.dtype, dims(value)) for value in kept}
+    # A value that normalising removed is still in the file.
+    values = {**in_file, **_computed_values(model)}
+    model.meta[_SOURCE_TENSORS] = {name: (values[name].dtype, dims(values[name])) for name in in_file}
+
+
+def _computed_values(model: ir.Model) -> dict[str | None, ir.Value]:
+    return {value.name: value for node in model.graph for value in node.outputs}
 
 
 def _standard_opset(model: ir.Model) -> int:

@@ -7,6 +7,7 @@ that are not constant.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 
 import numpy as np
@@ -17,7 +18,7 @@ from mamdeploy.recognize.editing import integer
 from mamdeploy.recognize.emitting import Emitter, Term
 from mamdeploy.recognize.shapes import Shapes
 
-_DOMAINS = ("onnx.brevitas", "finn", "finn.custom_op.general", "qonnx.custom_op.general")
+_DOMAINS = re.compile(r"onnx\.brevitas|finn|(finn|qonnx)\.custom_op\..+")
 _LOWERED = "lowered_qonnx"
 
 _SIGNED_ROUNDINGS = {"ROUND": "Round", "HALF_EVEN": "Round", "CEIL": "Ceil", "FLOOR": "Floor"}
@@ -27,12 +28,12 @@ _MAGNITUDE_ROUNDINGS = {"UP": (0, "Ceil"), "DOWN": (0, "Floor"), "HALF_UP": (0.5
 
 def lower_qonnx(model: ir.Model) -> bool:
     """Returns whether the model had such ops."""
-    model.meta[_LOWERED] = any(node.domain in _DOMAINS for node in model.graph.all_nodes())
+    model.meta[_LOWERED] = any(_DOMAINS.fullmatch(node.domain) for node in model.graph.all_nodes())
     if not was_lowered(model):
         return False
     shapes = Shapes(model)
     for node in shapes.walk(model.graph):
-        if node.domain not in _DOMAINS:
+        if not _DOMAINS.fullmatch(node.domain):
             shapes.infer(node)
             continue
         emit = Emitter(model, node, shapes)

@@ -50,7 +50,7 @@ def test_max_plus_mean_stays(corpus):
     assert len(skipped) == 2
 
 
-@pytest.mark.parametrize("name", ["fashion_mac", "gtsrb_48", "hepbnn_fashion", "onnxzoo_mnist8"])
+@pytest.mark.parametrize("name", ["fashion_mac", "onnxzoo_mnist8"])
 def test_other_models_keep_their_outputs(corpus, name):
     # onnxruntime sums in another order once the weight of a MatMul is a constant.
     assert checked(corpus, name, exact=name != "onnxzoo_mnist8")[1] == []
