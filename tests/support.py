@@ -14,7 +14,7 @@ from mamdeploy.errors import UsageError
 from mamdeploy.graph import tidy
 from mamdeploy.runtime.library import instruction_set, open_session
 
-INSTRUCTION_SETS = ["neon"] if platform.machine() in ("aarch64", "arm64") else ["sse2", "avx2", "avx512"]
+INSTRUCTION_SETS = ["neon"] if platform.machine() in ("aarch64", "arm64") else ["sse2", "avx2", "avx512bw", "avx512"]
 # The standard-op body, then each kernel.
 BACK_ENDS = ["body", *INSTRUCTION_SETS]
 

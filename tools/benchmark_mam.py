@@ -6,11 +6,9 @@ Needs the `bench` extra. Set MAMDEPLOY_ISA to time another instruction set.
 from __future__ import annotations
 
 import os
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-import click
 import numpy as np
 import onnx
 import onnx.parser
@@ -18,13 +16,16 @@ from onnx import numpy_helper
 from side_by_side import (
     Contender,
     Floats,
+    Rows,
+    Section,
     batches_of,
+    exported,
+    gaussian,
     matmul,
-    print_machine,
-    print_table,
     race,
     ratio,
     relu_inputs,
+    run_sections,
     through_session,
 )
 
@@ -33,7 +34,6 @@ from mamdeploy import GraphBuilder
 
 SIZES = (1024, 4096)
 BATCHES = (1, 64)
-Rows = Iterator[Sequence[object]]
 
 
 def fused(weight: Floats) -> onnx.ModelProto:
@@ -72,10 +72,6 @@ def tropical(weight: Floats) -> Contender:
 
     plus, minus = np.ascontiguousarray(weight.T), np.ascontiguousarray(-weight.T)
     return lambda x: tropical_gemm.maxmul_matmul(x, plus) - tropical_gemm.maxmul_matmul(x, minus)
-
-
-def gaussian(rng: np.random.Generator, rows: int, columns: int) -> Floats:
-    return rng.standard_normal((rows, columns), np.float32)
 
 
 def headline(rng: np.random.Generator) -> Rows:
@@ -130,18 +126,16 @@ def against_matmul(
 
 def trained(_rng: np.random.Generator) -> Rows:
     """The zoo's network beside an ordinary one of the same shape, whose time does not depend on its weights."""
-    with tempfile.TemporaryDirectory() as folder:
-        mamdeploy.export("zoo:fashion-mam", Path(folder, "m.onnx"))
-        exported = onnx.load(Path(folder, "m.onnx"))
+    model = exported("zoo:fashion-mam")
     entry = mamdeploy.zoo().models[0]
     arrays = {tensor.name: numpy_helper.to_array(tensor) for tensor in onnx.load(entry.path).graph.initializer}
     first, second, last = ((arrays[f"{layer}.weight"], arrays[f"{layer}.bias"]) for layer in "135")
     ordinary = GraphBuilder(["batch", 1, 28, 28]).flatten().dense(*first).relu().dense(*second).relu().dense(*last)
     contenders = {
-        "ours": through_session(exported),
+        "ours": through_session(model),
         "ordinary": through_session(ordinary.build()),
         "source": through_session(Path(entry.path)),
-        "body": through_session(exported, kernels=False),
+        "body": through_session(model, kernels=False),
     }
     for batch in BATCHES:
         ours, mac, source, body = race(contenders, batches_of(np.load(entry.data)["input"], batch), 0.5).values()
@@ -168,33 +162,33 @@ def without_library(rng: np.random.Generator) -> Rows:
 
 _UNTUNED = ((36, 20), (100, 300), (300, 10), (768, 3072), (3072, 768), (25088, 500))
 _MANY_BATCHES = (1, 4, 8, 20, 1024)
-SECTIONS: dict[str, tuple[str, Sequence[str], Callable[[np.random.Generator], Rows]]] = {
-    "headline": (
+SECTIONS = {
+    "headline": Section(
         "Gaussian weights, ReLU inputs",
         ["Shape", "Batch", "mamdeploy", "MatMul", "Mul + ReduceMax/Min", "tropical-gemm"],
         headline,
     ),
-    "inputs": (
+    "inputs": Section(
         "Other weights and inputs",
         ["Case", "Shape", "Batch", "mamdeploy", "vs brute force", "vs MatMul"],
         other_inputs,
     ),
-    "threads": (
+    "threads": Section(
         "Two threads, against MatMul on two",
         ["Shape", *(f"Batch {batch}" for batch in BATCHES)],
         lambda rng: against_matmul(rng, [(size, size) for size in SIZES], BATCHES, 2),
     ),
-    "shapes": (
+    "shapes": Section(
         "Other shapes, against MatMul",
         ["Shape", *(f"Batch {batch}" for batch in _MANY_BATCHES)],
         lambda rng: against_matmul(rng, _UNTUNED, _MANY_BATCHES, 1),
     ),
-    "trained": (
+    "trained": Section(
         "zoo:fashion-mam on real images",
         ["Batch", "mamdeploy", "Ordinary network", "Source graph", "Without our library"],
         trained,
     ),
-    "stock": (
+    "stock": Section(
         "Without our library",
         ["Shape", "Batch", "Exported", "Source graph", "Peak MB with library", "without", "source"],
         without_library,
@@ -202,13 +196,5 @@ SECTIONS: dict[str, tuple[str, Sequence[str], Callable[[np.random.Generator], Ro
 }
 
 
-@click.command(help=__doc__)
-@click.argument("sections", nargs=-1, type=click.Choice(list(SECTIONS)))
-def main(sections: Sequence[str]) -> None:
-    print_machine()
-    for title, headers, rows in (SECTIONS[name] for name in sections or SECTIONS):
-        print_table(title, headers, rows(np.random.default_rng(0)))
-
-
 if __name__ == "__main__":
-    main()
+    run_sections(SECTIONS, __doc__)

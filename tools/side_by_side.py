@@ -5,10 +5,12 @@ from __future__ import annotations
 import platform
 import re
 import statistics
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import click
 import numpy as np
 import numpy.typing as npt
 import onnx
@@ -19,9 +21,22 @@ from mamdeploy.runtime.library import instruction_set, open_session
 from mamdeploy.runtime.timing import time_calls
 
 Floats = npt.NDArray[np.float32]
-Contender = Callable[[Floats], Any]
+Contender = Callable[..., Any]
+Rows = Iterator[Sequence[object]]
 
 _ROUNDS = 5
+
+
+class Section(NamedTuple):
+    title: str
+    headers: Sequence[str]
+    rows: Callable[[np.random.Generator], Rows]
+
+
+def exported(source: onnx.ModelProto | str, **options: Any) -> onnx.ModelProto:
+    with tempfile.TemporaryDirectory() as folder:
+        mamdeploy.export(source, Path(folder, "model.onnx"), **options)
+        return onnx.load(Path(folder, "model.onnx"))
 
 
 def through_session(model: onnx.ModelProto | Path, threads: int = 1, kernels: bool = True) -> Contender:
@@ -51,22 +66,31 @@ def batches_of(samples: Floats, size: int) -> list[Floats]:
 
 
 def relu_inputs(rng: np.random.Generator, inputs: int, samples: int = 256) -> Floats:
-    return np.maximum(rng.standard_normal((samples, inputs), np.float32), 0)
+    return np.maximum(gaussian(rng, samples, inputs), 0)
 
 
-def print_table(title: str, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    print(f"\n### {title}\n\n| {' | '.join(headers)} |\n|{'---|' * len(headers)}")
-    for row in rows:
-        cells = (f"{cell:,.{int(cell < 100)}f}" if isinstance(cell, float) else str(cell) for cell in row)
-        print(f"| {' | '.join(cells)} |", flush=True)
+def gaussian(rng: np.random.Generator, rows: int, columns: int) -> Floats:
+    return rng.standard_normal((rows, columns), np.float32)
 
 
 def ratio(slow: float, fast: float) -> str:
     return f"{slow / fast:,.{2 if slow < 2 * fast else 1}f}x"
 
 
-def print_machine() -> None:
-    cpuinfo = Path("/proc/cpuinfo")
-    found = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
-    cpu = found[1] if found else platform.machine()
-    print(f"{cpu}, {instruction_set()} kernels, onnxruntime {ort.__version__}. Times are medians in µs.")
+def run_sections(sections: Mapping[str, Section], description: str) -> None:
+    """The command line of a benchmark: prints the named sections, or all."""
+
+    @click.command(help=description)
+    @click.argument("names", nargs=-1, type=click.Choice(list(sections)))
+    def main(names: Sequence[str]) -> None:
+        cpuinfo = Path("/proc/cpuinfo")
+        found = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+        cpu = found[1] if found else platform.machine()
+        print(f"{cpu}, {instruction_set()} kernels, onnxruntime {ort.__version__}. Times are medians in µs.")
+        for title, headers, rows in (sections[name] for name in names or sections):
+            print(f"\n### {title}\n\n| {' | '.join(headers)} |\n|{'---|' * len(headers)}")
+            for row in rows(np.random.default_rng(0)):
+                cells = (f"{cell:,.{int(cell < 100)}f}" if isinstance(cell, float) else str(cell) for cell in row)
+                print(f"| {' | '.join(cells)} |", flush=True)
+
+    main()

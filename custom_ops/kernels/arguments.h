@@ -114,4 +114,27 @@ struct SparseColumns {
   const uint32_t* first;  // Those of input j lie from first[j] up to first[j + 1].
 };
 
+// A binary layer's sums are [position][kBinaryChunk] floats, with room for a multiple of kBinaryRows positions.
+constexpr size_t kBinaryChunk = 128, kBinaryRows = 4;
+
+// Input `tap` of patch p is origins[p][offsets[tap]].
+struct RealPatches {
+  const float* const* origins;
+  size_t count;
+  const size_t* offsets;
+  size_t taps;
+};
+
+// The positions whose sums compete for one output.
+struct PoolWindow {
+  size_t first;
+  uint32_t height, width;
+};
+
+struct BinaryOutput {
+  const float *scale, *offset;
+  size_t neurons;
+  size_t square_pool;  // The side of every window, or 0 if they vary.
+};
+
 }  // namespace mamdeploy

@@ -18,16 +18,14 @@ constexpr size_t kMostBlocks = kBatch / (4 * kTileVectors);
 // Below this many samples, too many lanes would idle, and samples run one by one.
 inline size_t fewest_in_lanes(const KernelTable& kernels) { return kernels.lanes / 2 + 2; }
 
-// Calls `run(first, count, threads)` for each batch. Many batches go to a thread each; few share all threads.
+// Calls `run(first, count, threads)` for each batch.
 template <class Run>
 void for_each_batch(size_t samples, size_t products_per_sample, const Threads& threads, Run run) {
   constexpr size_t kManyBatches = 16;
-  const Threads serial;
-  const size_t batches = divide_up(samples, kBatch);
-  const bool many = batches >= kManyBatches;
-  (many ? threads : serial).for_each(batches, kBatch * products_per_sample, [&](size_t batch) {
-    run(batch * kBatch, std::min(kBatch, samples - batch * kBatch), many ? serial : threads);
-  });
+  threads.for_each_nested(divide_up(samples, kBatch), kManyBatches, kBatch * products_per_sample,
+                          [&](size_t batch, const Threads& inner) {
+                            run(batch * kBatch, std::min(kBatch, samples - batch * kBatch), inner);
+                          });
 }
 
 // Writes up to a block of samples as [inputs][vectors * lanes], with zeros in spare lanes; returns vectors.

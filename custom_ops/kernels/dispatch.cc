@@ -6,7 +6,7 @@
 
 namespace mamdeploy {
 
-extern const KernelTable table_avx512, table_avx2, table_sse2, table_neon;
+extern const KernelTable table_avx512, table_avx512bw, table_avx2, table_sse2, table_neon;
 
 std::vector<const KernelTable*> supported_tables() {
 #if defined(__aarch64__)
@@ -15,7 +15,8 @@ std::vector<const KernelTable*> supported_tables() {
   std::vector<const KernelTable*> tables;
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512vl")) {
-    tables.push_back(&table_avx512);
+    if (__builtin_cpu_supports("avx512vpopcntdq")) tables.push_back(&table_avx512);
+    tables.push_back(&table_avx512bw);
   }
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2")) {
     tables.push_back(&table_avx2);

@@ -7,6 +7,28 @@
 
 namespace mamdeploy {
 
+struct BinaryKernels {
+  // By [int8 input][channels last][zero is positive]. Writes the signs of each pixel, `stride` words apart.
+  void (*pack[2][2][2])(const void* image, size_t pixels, size_t channels, uint32_t* to, size_t stride);
+
+  // Each instruction set has its own layout for panels of neurons and for rows of inputs. Either takes `bytes` a
+  // neuron or row, and is made from plain bits that are followed by zeros.
+  size_t panel_neurons;
+  size_t (*bytes)(size_t bits);
+  void (*place_neuron)(const uint8_t* weights, size_t bits, size_t neuron, uint8_t* panel);
+  void (*prepare_rows)(const uint8_t* rows, size_t stride, size_t count, size_t bits, uint8_t* to);
+  void (*panel)(const uint8_t* panel, size_t neurons, const uint8_t* rows, size_t count, size_t bits, float* to);
+
+  // By [depthwise]. `shift` moves every input along.
+  void (*real_chunk[2])(const float* weights, size_t neurons, const RealPatches&, size_t shift, float* to);
+  // Whole vectors.
+  void (*add_scaled)(const float* values, float factor, size_t count, float* to);
+  // By [threshold]. Writes the neurons of each window, `y_stride` elements apart.
+  void (*finish[2])(const BinaryOutput&, const float* sums, const PoolWindow* windows, size_t count, size_t row_stride,
+                    void* y, size_t y_stride);
+  void (*max_bytes)(const int8_t* x, size_t count, int8_t* to);
+};
+
 struct KernelTable {
   const char* name;
   size_t lanes;
@@ -41,6 +63,8 @@ struct KernelTable {
   void (*int8_panel)(const int8_t* panel, const int16_t* x, size_t pairs, size_t samples, float* to, size_t to_stride);
 
   void (*sign)(const float* x, size_t count, bool zero_is_positive, float* y);
+
+  BinaryKernels binary;
 
   size_t tile() const { return kTileVectors * lanes; }
   // A block waits for its slowest sample, so it stays narrow even where vectors are wide.

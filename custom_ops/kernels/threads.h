@@ -34,6 +34,15 @@ class Threads {
     if (out_of_memory) throw std::bad_alloc();
   }
 
+  // Calls `task(i, threads)`. From `many` tasks up each gets one thread; fewer run in turn and share them all.
+  template <class Task>
+  void for_each_nested(size_t count, size_t many, size_t products, Task task) const {
+    const Threads serial;
+    (count >= many ? *this : serial).for_each(count, products, [&](size_t i) {
+      task(i, count >= many ? serial : *this);
+    });
+  }
+
  protected:
   virtual void run(void (*share)(void*, size_t), size_t shares, void* context) const {
     for (size_t index = 0; index < shares; ++index) share(context, index);

@@ -96,6 +96,14 @@ int64_t Node::attribute(const char* name, int64_t least, int64_t most) const {
   return in_range(name, value, least, most);
 }
 
+Shape Node::attributes(const char* name, size_t length, int64_t least, int64_t most) const {
+  // Entries that the attribute lacks stay out of range.
+  Shape values(length, least - 1);
+  require_attribute(api.KernelInfoGetAttributeArray_int64(info_, name, values.data(), &length), name);
+  for (int64_t value : values) in_range(name, value, least, most);
+  return values;
+}
+
 std::optional<std::vector<Tensor>> Node::constants(size_t first, size_t end) const {
   std::vector<Tensor> tensors;
   for (size_t index = first; index < end; ++index) {

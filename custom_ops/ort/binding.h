@@ -59,6 +59,12 @@ class Tensor {
     return data<T>();
   }
 
+  template <class To, class T>
+  std::vector<To> copy(const char* role, size_t length) const {
+    const T* elements = vector<T>(role, length);
+    return std::vector<To>(elements, elements + length);
+  }
+
   // `length` values, from a vector that holds either so many or one for all.
   template <class T>
   std::vector<float> broadcast(const char* role, size_t length) const {
@@ -85,6 +91,7 @@ class Node {
 
   std::string name() const;
   int64_t attribute(const char* name, int64_t least, int64_t most) const;
+  Shape attributes(const char* name, size_t length, int64_t least, int64_t most) const;
   // Inputs `first` up to `end`, if all are constant. Their data lives as long as the session.
   std::optional<std::vector<Tensor>> constants(size_t first, size_t end) const;
 
@@ -127,6 +134,7 @@ struct OpDefinition {
 
 // An op whose output type varies is added once for each, and an input of that type tells them apart.
 void add_layer_ops(std::vector<OpDefinition>& ops);
+void add_binary_ops(std::vector<OpDefinition>& ops);
 void add_sign_op(std::vector<OpDefinition>& ops);
 
 }  // namespace mamdeploy::ort

@@ -29,16 +29,10 @@ constexpr Variant kVariants[] = {
     {"Int8SparseGemm", false, true, true},
 };
 
-template <class To, class From>
-std::vector<To> copy_vector(const Tensor& tensor, const char* role, size_t length) {
-  const From* data = tensor.vector<From>(role, length);
-  return std::vector<To>(data, data + length);
-}
-
 std::vector<int32_t> read_indices(const Tensor& tensor, const char* role, size_t length) {
-  if (tensor.type() == kUint8) return copy_vector<int32_t, uint8_t>(tensor, role, length);
-  if (tensor.type() == kUint16) return copy_vector<int32_t, uint16_t>(tensor, role, length);
-  return copy_vector<int32_t, int32_t>(tensor, role, length);
+  if (tensor.type() == kUint8) return tensor.copy<int32_t, uint8_t>(role, length);
+  if (tensor.type() == kUint16) return tensor.copy<int32_t, uint16_t>(role, length);
+  return tensor.copy<int32_t, int32_t>(role, length);
 }
 
 class LayerKernel final : public Kernel {
@@ -70,10 +64,9 @@ class LayerKernel final : public Kernel {
     if (variant_.sparse) {
       const size_t stored = weight.size(), neurons = tensors[2].size();
       require(neurons > 0, "it has no neurons");
-      const SparseMatrix matrix{variant_.int8 ? copy_vector<float, int8_t>(weight, "values", stored)
-                                              : copy_vector<float, float>(weight, "values", stored),
-                                read_indices(tensors[1], "columns", stored),
-                                read_indices(tensors[2], "row_lengths", neurons)};
+      const SparseMatrix matrix{
+          variant_.int8 ? weight.copy<float, int8_t>("values", stored) : weight.copy<float, float>("values", stored),
+          read_indices(tensors[1], "columns", stored), read_indices(tensors[2], "row_lengths", neurons)};
       return make_sparse_layer(kernels_, describe(&tensors[3], neurons, sparse_inputs_), matrix);
     }
     const Shape& shape = weight.shape();

@@ -73,6 +73,7 @@ CustomOp callbacks() {
 OrtCustomOpDomain* build_domain() {
   auto& definitions = *new std::vector<OpDefinition>;
   add_layer_ops(definitions);
+  add_binary_ops(definitions);
   add_sign_op(definitions);
   OrtCustomOpDomain* domain;
   check(api.CreateCustomOpDomain("ai.mamdeploy", &domain));

@@ -24,7 +24,7 @@
 namespace mamdeploy {
 namespace {
 
-#if defined(MAMDEPLOY_ISA_avx512)
+#if defined(MAMDEPLOY_ISA_avx512) || defined(MAMDEPLOY_ISA_avx512bw)
 constexpr size_t kVectorBytes = 64;
 #elif defined(MAMDEPLOY_ISA_avx2)
 constexpr size_t kVectorBytes = 32;
@@ -41,11 +41,12 @@ using Shorts = int16_t __attribute__((vector_size(kVectorBytes)));
 
 // max and min give NaN if b is NaN. greater_bits has bit i set where a[i] > b[i]. multiply_add is fused where the
 // CPU can. dot_pairs adds neighbouring products to c; each product must fit int16.
-#if defined(MAMDEPLOY_ISA_avx512)
+#if defined(MAMDEPLOY_ISA_avx512) || defined(MAMDEPLOY_ISA_avx512bw)
 // The unmasked forms compile to the same instruction, but make GCC 12 warn about its own header.
 MAMDEPLOY_INLINE Floats max(Floats a, Floats b) { return _mm512_maskz_max_ps(0xffff, a, b); }
 MAMDEPLOY_INLINE Floats min(Floats a, Floats b) { return _mm512_maskz_min_ps(0xffff, a, b); }
 MAMDEPLOY_INLINE uint32_t greater_bits(Floats a, Floats b) { return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ); }
+MAMDEPLOY_INLINE uint32_t at_least_bits(Floats a, Floats b) { return _mm512_cmp_ps_mask(a, b, _CMP_GE_OQ); }
 MAMDEPLOY_INLINE bool any(Ints mask) { return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask) != 0; }
 MAMDEPLOY_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 MAMDEPLOY_INLINE Ints dot_pairs(Shorts a, Shorts b, Ints c) {
@@ -55,6 +56,7 @@ MAMDEPLOY_INLINE Ints dot_pairs(Shorts a, Shorts b, Ints c) {
 MAMDEPLOY_INLINE Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 MAMDEPLOY_INLINE Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
 MAMDEPLOY_INLINE uint32_t greater_bits(Floats a, Floats b) { return _mm256_movemask_ps((Floats)(a > b)); }
+MAMDEPLOY_INLINE uint32_t at_least_bits(Floats a, Floats b) { return _mm256_movemask_ps((Floats)(a >= b)); }
 MAMDEPLOY_INLINE bool any(Ints mask) { return _mm256_movemask_ps((Floats)mask) != 0; }
 MAMDEPLOY_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 MAMDEPLOY_INLINE Ints dot_pairs(Shorts a, Shorts b, Ints c) {
@@ -64,6 +66,7 @@ MAMDEPLOY_INLINE Ints dot_pairs(Shorts a, Shorts b, Ints c) {
 MAMDEPLOY_INLINE Floats max(Floats a, Floats b) { return _mm_max_ps(a, b); }
 MAMDEPLOY_INLINE Floats min(Floats a, Floats b) { return _mm_min_ps(a, b); }
 MAMDEPLOY_INLINE uint32_t greater_bits(Floats a, Floats b) { return _mm_movemask_ps((Floats)(a > b)); }
+MAMDEPLOY_INLINE uint32_t at_least_bits(Floats a, Floats b) { return _mm_movemask_ps((Floats)(a >= b)); }
 MAMDEPLOY_INLINE bool any(Ints mask) { return _mm_movemask_ps((Floats)mask) != 0; }
 MAMDEPLOY_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
 MAMDEPLOY_INLINE Ints dot_pairs(Shorts a, Shorts b, Ints c) { return c + (Ints)_mm_madd_epi16((__m128i)a, (__m128i)b); }
@@ -72,6 +75,9 @@ MAMDEPLOY_INLINE Floats max(Floats a, Floats b) { return vmaxq_f32(a, b); }
 MAMDEPLOY_INLINE Floats min(Floats a, Floats b) { return vminq_f32(a, b); }
 MAMDEPLOY_INLINE uint32_t greater_bits(Floats a, Floats b) {
   return vaddvq_s32((int32x4_t)((a > b) & Ints{1, 2, 4, 8}));
+}
+MAMDEPLOY_INLINE uint32_t at_least_bits(Floats a, Floats b) {
+  return vaddvq_s32((int32x4_t)((a >= b) & Ints{1, 2, 4, 8}));
 }
 MAMDEPLOY_INLINE bool any(Ints mask) { return vmaxvq_u32((uint32x4_t)mask) != 0; }
 MAMDEPLOY_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }

@@ -4,14 +4,14 @@
 #include "testing.h"
 
 namespace mamdeploy {
-extern const KernelTable table_emulated;
+extern const KernelTable table_emulated_avx512, table_emulated_avx512bw;
 }
 
 int main(int argc, char** argv) {
   using namespace mamdeploy;
   auto tables = supported_tables();
 #ifdef EMULATE_AVX512
-  tables.push_back(&table_emulated);
+  tables.insert(tables.end(), {&table_emulated_avx512, &table_emulated_avx512bw});
 #endif
   int passed = 0, failed = 0;
   for (const std::string& required : std::vector<std::string>(argv + 1, argv + argc)) {

@@ -1,6 +1,7 @@
-// Compiled once for each instruction set, which MAMDEPLOY_ISA names.
+// Compiled once for each instruction set.
 #include "kernels/table.h"
 
+#include "kernels/micro/binary.h"
 #include "kernels/micro/finish.h"
 #include "kernels/micro/int8.h"
 #include "kernels/micro/mam_block.h"
@@ -47,11 +48,12 @@ constexpr KernelTable make_table(const char* name) {
   table.join_extremes = join_extremes;
   table.int8_panel = int8_panel;
   table.sign = sign;
+  table.binary = binary_kernels();
   return table;
 }
 
 }  // namespace
 
-MAMDEPLOY_DEFINE_TABLE(MAMDEPLOY_ISA);
+MAMDEPLOY_DEFINE_TABLE(MAMDEPLOY_TABLE);
 
 }  // namespace mamdeploy

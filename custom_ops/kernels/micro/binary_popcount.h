@@ -1,0 +1,96 @@
+// The binary dot product by XOR and population count, with a neuron in each 32-bit lane.
+//
+// Words go in pairs through a carry-save adder, so that one count serves both. Weights and inputs are stored as
+// (first, first ^ second), since the adder needs only where the two mismatches differ.
+#pragma once
+
+#include "kernels/arguments.h"
+#include "simd/vector.h"
+
+namespace mamdeploy {
+namespace {
+
+MAMDEPLOY_INLINE Words count_bits(Words bits) {
+#if defined(MAMDEPLOY_ISA_avx512)
+  return (Words)_mm512_popcnt_epi32((__m512i)bits);
+#elif defined(MAMDEPLOY_ISA_neon)
+  return vpaddlq_u16(vpaddlq_u8(vcntq_u8((uint8x16_t)bits)));
+#else
+  bits -= bits >> 1 & 0x55555555;
+  bits = (bits & 0x33333333) + (bits >> 2 & 0x33333333);
+  bits = (bits + (bits >> 4)) & 0x0f0f0f0f;
+  bits += bits >> 8;
+  return (bits + (bits >> 16)) & 0xff;
+#endif
+}
+
+constexpr size_t kBinaryPanel = 2 * kLanes;
+
+inline size_t binary_bytes(size_t bits) { return (bits + 63) / 64 * 8; }
+
+MAMDEPLOY_INLINE uint64_t as_pair(const uint8_t* bytes) {
+  const uint64_t words = load<uint64_t>(bytes);
+  return words ^ words << 32;
+}
+
+inline void place_binary_neuron(const uint8_t* weights, size_t bits, size_t neuron, uint8_t* panel) {
+  for (size_t byte = 0; byte < binary_bytes(bits); byte += 8) {
+    const uint64_t pair = as_pair(weights + byte);
+    store(panel + byte * kBinaryPanel + 4 * neuron, static_cast<uint32_t>(pair));
+    store(panel + (byte + 4) * kBinaryPanel + 4 * neuron, static_cast<uint32_t>(pair >> 32));
+  }
+}
+
+inline void prepare_binary_rows(const uint8_t* rows, size_t stride, size_t count, size_t bits, uint8_t* to) {
+  const size_t bytes = binary_bytes(bits);
+  for (size_t row = 0; row < count; ++row) {
+    for (size_t byte = 0; byte < bytes; byte += 8) store(to + row * bytes + byte, as_pair(rows + row * stride + byte));
+  }
+}
+
+template <size_t kRows>
+MAMDEPLOY_INLINE void count_mismatches(const uint8_t* panel, const uint8_t* rows, size_t bits, float* to) {
+  const size_t bytes = binary_bytes(bits);
+  Words ones[kRows][2] = {}, twos[kRows][2] = {};
+  for (size_t byte = 0; byte < bytes; byte += 8, panel += 4 * kVectorBytes) {
+    MAMDEPLOY_UNROLL
+    for (size_t row = 0; row < kRows; ++row) {
+      const Words first = splat_word<Words>(rows + row * bytes + byte);
+      const Words difference = splat_word<Words>(rows + row * bytes + byte + 4);
+      MAMDEPLOY_UNROLL
+      for (size_t v = 0; v < 2; ++v) {
+        const Words mismatch = first ^ load<Words>(panel + v * kVectorBytes), before = ones[row][v];
+#if defined(MAMDEPLOY_ISA_avx512)
+        // As below, in the two three-input operations that compilers do not find.
+        const __m512i other = load<__m512i>(panel + (2 + v) * kVectorBytes);
+        ones[row][v] = (Words)_mm512_ternarylogic_epi32((__m512i)before, (__m512i)difference, other, 0x96);
+        const Words carry =
+            (Words)_mm512_ternarylogic_epi32((__m512i)mismatch, (__m512i)before, (__m512i)ones[row][v], 0xd4);
+#else
+        const Words just_one = difference ^ load<Words>(panel + (2 + v) * kVectorBytes);
+        const Words carry = (just_one & before) | (~just_one & mismatch);
+        ones[row][v] ^= just_one;
+#endif
+        twos[row][v] += count_bits(carry);
+      }
+    }
+  }
+  MAMDEPLOY_UNROLL
+  for (size_t i = 0; i < 2 * kRows; ++i) {
+    const Ints mismatches = (Ints)(2 * twos[i / 2][i % 2] + count_bits(ones[i / 2][i % 2]));
+    store(to + i / 2 * kBinaryChunk + i % 2 * kLanes,
+          __builtin_convertvector(static_cast<int32_t>(bits) - 2 * mismatches, Floats));
+  }
+}
+
+inline void binary_panel(const uint8_t* panel, size_t, const uint8_t* rows, size_t count, size_t bits, float* to) {
+  constexpr size_t kRows = 4;
+  size_t row = 0;
+  for (; row + kRows <= count; row += kRows) {
+    count_mismatches<kRows>(panel, rows + row * binary_bytes(bits), bits, to + row * kBinaryChunk);
+  }
+  for (; row < count; ++row) count_mismatches<1>(panel, rows + row * binary_bytes(bits), bits, to + row * kBinaryChunk);
+}
+
+}  // namespace
+}  // namespace mamdeploy
