@@ -110,6 +110,8 @@ def _compression(done: Compression) -> None:
             f"Kept {pruning.kept_weights:,} of {pruning.weights:,} weights ({100 * pruning.kept:.3g}%) by "
             f"{pruning.score}, {'in each of' if pruning.per_layer else 'over'} the layers {', '.join(pruning.layers)}."
         )
+        if pruning.emptied:
+            _line(f"Warning: no weight is left in {', '.join(pruning.emptied)}; keep more, or use --per-layer.")
         for method, action in (("refit", "Refitted"), ("bias", "Corrected the bias of")):
             if names := [name for name, used in pruning.recovery.items() if used == method]:
                 _line(f"{action} the layers {', '.join(names)}.")

@@ -30,6 +30,8 @@ class Pruning:
     weights: int
     kept_weights: int
     kept: float
+    # Layers that pruning left without a weight, so that their outputs are constant.
+    emptied: Sequence[str]
     # By layer name: "bias" or "refit".
     recovery: Mapping[str, str]
 
@@ -100,14 +102,17 @@ class Compressor:
         model, settings = self.model.clone(), self.settings
         groups = [[scores] for scores in self._scores] if settings.per_layer else [self._scores]
         pruned = [layer for group in groups for layer in prune(group, share)]
-        layers, changed = ops.find_layers(model), []
+        layers, changed, emptied = ops.find_layers(model), [], []
         for index, layer in zip(self._targets, pruned, strict=True):
             if layer.nonzero() < layers[index].layer.nonzero():
                 ops.replace_layer(model, layers[index], layer)
                 changed.append(index)
+                if layer.nonzero() == 0:
+                    emptied.append(layers[index].name)
         tidy(model)
         recovery: dict[str, str] = {}
         if settings.recover and self.samples is not None:
             model, recovery = recover(self.model, model, changed, self.probe, self.samples)
         names, kept = [layers[index].name for index in self._targets], sum(layer.nonzero() for layer in pruned)
-        return model, Pruning(names, self._score, settings.per_layer, self.weights, kept, kept / self.weights, recovery)
+        counts = self.weights, kept, kept / self.weights
+        return model, Pruning(names, self._score, settings.per_layer, *counts, emptied, recovery)

@@ -39,6 +39,7 @@ def invoke(command):
     ("options", "present", "absent"),
     [
         ("--keep 0.1", ["Kept 36 of 360 weights (10%) by magnitude", "generated", "cosine"], ["top-1", "Accuracy"]),
+        ("--keep 0.1% --layers *", ["Warning: no weight is left in"], []),
         ("--keep 10% --data unlabelled.npz --per-layer", ["by selection, in each of", "60 real"], ["top-1"]),
         ("--quantize int8 --data good.npz", ["Quantised to int8", "top-1 agreement", "Accuracy"], ["Kept"]),
         ("--max-error 0.3 --no-recover --data good.npz", ["Calibrated on 30", "15 held out"], ["Refitted"]),

@@ -50,9 +50,10 @@ def test_the_share_is_of_the_chosen_layers(kind, layers, names, weights, rng, ou
 def test_per_layer_keeps_the_share_of_each(rng, out):
     graph = "g (float[n, 10] x) => (float[n, 10] a, float[n, 10] b) { a = MatMul (x, u) \n b = MatMul (x, v) }"
     model = parse(graph, u=100 + floats(rng, 10, 10), v=floats(rng, 10, 10))
-    for per_layer, kept in ((False, [40, 0]), (True, [20, 20])):
+    for per_layer, kept, emptied in ((False, [40, 0], ["v"]), (True, [20, 20], [])):
         report = mamdeploy.export(model, out, keep=0.2, layers="*", per_layer=per_layer)
         assert [layer.nonzero_weights for layer in report.layers] == kept
+        assert report.compression.pruning.emptied == emptied
 
 
 @pytest.mark.parametrize("kind", ["mam", "dense"])
