@@ -146,7 +146,7 @@ _SEGMENTS = f"""
     extra_segments = Max (whole, zero)
     {sparse.row_of_each("extra_segments", "extra_row")}
     extra_first = Gather (extra_row_starts, extra_row)
-    extra_ones = Expand (one, extra_row_count)
+    extra_ones = ConstantOfShape <value = int64[1] {{1}}> (extra_row_count)
     extra_number = CumSum (extra_ones, scalar_zero)
     extra_rank = Sub (extra_number, extra_first)
     extra_skip = Mul (extra_rank, length)

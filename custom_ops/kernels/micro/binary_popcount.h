@@ -51,33 +51,33 @@ inline void prepare_binary_rows(const uint8_t* rows, size_t stride, size_t count
 template <size_t kRows>
 MAMDEPLOY_INLINE void count_mismatches(const uint8_t* panel, const uint8_t* rows, size_t bits, float* to) {
   const size_t bytes = binary_bytes(bits);
-  Words ones[kRows][2] = {}, twos[kRows][2] = {};
+  Ints ones[kRows][2] = {}, twos[kRows][2] = {};
   for (size_t byte = 0; byte < bytes; byte += 8, panel += 4 * kVectorBytes) {
     MAMDEPLOY_UNROLL
     for (size_t row = 0; row < kRows; ++row) {
-      const Words first = splat_word<Words>(rows + row * bytes + byte);
-      const Words difference = splat_word<Words>(rows + row * bytes + byte + 4);
+      const Ints first = splat_word<Ints>(rows + row * bytes + byte);
+      const Ints difference = splat_word<Ints>(rows + row * bytes + byte + 4);
       MAMDEPLOY_UNROLL
       for (size_t v = 0; v < 2; ++v) {
-        const Words mismatch = first ^ load<Words>(panel + v * kVectorBytes), before = ones[row][v];
+        const Ints mismatch = first ^ load<Ints>(panel + v * kVectorBytes), before = ones[row][v];
 #if defined(MAMDEPLOY_ISA_avx512)
         // As below, in the two three-input operations that compilers do not find.
         const __m512i other = load<__m512i>(panel + (2 + v) * kVectorBytes);
-        ones[row][v] = (Words)_mm512_ternarylogic_epi32((__m512i)before, (__m512i)difference, other, 0x96);
-        const Words carry =
-            (Words)_mm512_ternarylogic_epi32((__m512i)mismatch, (__m512i)before, (__m512i)ones[row][v], 0xd4);
+        ones[row][v] = (Ints)_mm512_ternarylogic_epi32((__m512i)before, (__m512i)difference, other, 0x96);
+        const Ints carry =
+            (Ints)_mm512_ternarylogic_epi32((__m512i)mismatch, (__m512i)before, (__m512i)ones[row][v], 0xd4);
 #else
-        const Words just_one = difference ^ load<Words>(panel + (2 + v) * kVectorBytes);
-        const Words carry = (just_one & before) | (~just_one & mismatch);
+        const Ints just_one = difference ^ load<Ints>(panel + (2 + v) * kVectorBytes);
+        const Ints carry = (just_one & before) | (~just_one & mismatch);
         ones[row][v] ^= just_one;
 #endif
-        twos[row][v] += count_bits(carry);
+        twos[row][v] += (Ints)count_bits((Words)carry);
       }
     }
   }
   MAMDEPLOY_UNROLL
   for (size_t i = 0; i < 2 * kRows; ++i) {
-    const Ints mismatches = (Ints)(2 * twos[i / 2][i % 2] + count_bits(ones[i / 2][i % 2]));
+    const Ints mismatches = 2 * twos[i / 2][i % 2] + (Ints)count_bits((Words)ones[i / 2][i % 2]);
     store(to + i / 2 * kBinaryChunk + i % 2 * kLanes,
           __builtin_convertvector(static_cast<int32_t>(bits) - 2 * mismatches, Floats));
   }
