@@ -85,7 +85,7 @@ def measure(
     return Timing(**json.loads(child.stdout))
 
 
-def _peak_bytes() -> int:
+def peak_bytes() -> int:
     if sys.platform == "darwin":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     # On Linux, getrusage's peak starts from the parent's.
@@ -97,11 +97,11 @@ def _measure_here(
 ) -> Timing:
     arrays = {input_name: np.load(f"{index}.npy") for index, input_name in enumerate(names)}
     feeds = [{key: array[index, ...] for key, array in arrays.items()} for index in range(count)]
-    before = _peak_bytes()
+    before = peak_bytes()
     session = open_session(Path(path), name, threads, kernels)
     with onnxruntime_errors(f"{name} cannot run on these inputs"):
         times = time_calls(lambda feed: session.run(None, feed), feeds, seconds)
-    return Timing(float(np.median(times)), float(np.percentile(times, 95)), len(times), _peak_bytes() - before)
+    return Timing(float(np.median(times)), float(np.percentile(times, 95)), len(times), peak_bytes() - before)
 
 
 if __name__ == "__main__":

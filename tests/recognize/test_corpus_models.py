@@ -1,7 +1,7 @@
 import numpy as np
 import onnx
 import pytest
-from recognize.spellings import assert_same, op_types, written
+from recognize.spellings import assert_same, op_types
 
 from mamdeploy import ops
 from mamdeploy.recognize import load_model, recognize
