@@ -32,6 +32,8 @@ function(add_microkernels target name isa)
   add_library(${target} OBJECT ${mamdeploy_ops_SOURCE_DIR}/kernels/micro/table.cc)
   target_include_directories(${target} PRIVATE ${mamdeploy_ops_SOURCE_DIR})
   target_compile_definitions(${target} PRIVATE MAMDEPLOY_TABLE=${name} MAMDEPLOY_ISA_${isa})
+  # GCC regroups and postpones unrolled integer sums until their terms no longer fit the registers.
+  target_compile_options(${target} PRIVATE "$<$<CXX_COMPILER_ID:GNU>:-fno-tree-reassoc;-fno-tree-ter>")
 endfunction()
 
 file(GLOB layer_sources CONFIGURE_DEPENDS kernels/*.cc)

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import numpy.typing as npt
 import onnx
 import onnx.parser
 from onnx import numpy_helper
@@ -82,7 +83,8 @@ def float_cnn(rng: np.random.Generator, channels: int, side: int, layers: Sequen
     """Conv, BatchNorm and sign, as PyTorch exports them. A layer is `WIDTHxKERNEL`, then any of: s (stride 2),
     p (2x2 pool), d (depthwise), r (a residual sum that stays real)."""
     header = f"cnn (float[batch, {channels}, {side}, {side}] real0) => (float[batch, ?, ?, ?] real{len(layers)})"
-    nodes, constants = [], {"zero": np.float32(0), "plus": np.float32(1), "minus": np.float32(-1)}
+    nodes = []
+    constants: dict[str, npt.ArrayLike] = {"zero": np.float32(0), "plus": np.float32(1), "minus": np.float32(-1)}
     for i, layer in enumerate(layers):
         width, kernel = map(int, layer.rstrip("spdr").split("x"))
         group, stride = channels if "d" in layer else 1, 2 if "s" in layer else 1

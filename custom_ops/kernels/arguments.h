@@ -101,17 +101,13 @@ struct SparseRow {
   float max_start, min_start;
 };
 
-// Some of an input's weights, with the accumulators that they feed. A MAM neuron has two accumulators, for the
-// magnitudes of its positive and of its negative products, and its weights are stored as magnitudes.
-template <class Weight>
-struct ColumnGroup {
-  Weight weight[kSparseGroup];
-  uint16_t slot[kSparseGroup];
-};
-
-struct SparseColumns {
-  const void* groups;     // ColumnGroup<float> or ColumnGroup<int16_t>
-  const uint32_t* first;  // Those of input j lie from first[j] up to first[j + 1].
+// A vector of neurons with rows of similar length, for one sample at a time. Step s holds each one's weight number s.
+struct SparseSlice {
+  const void* weights;  // [steps][lanes], float or int8
+  const void* columns;  // [steps][lanes], uint16 or uint32
+  size_t steps;
+  const float *max_start, *min_start;  // [lanes]
+  const uint32_t* neurons;             // [lanes]
 };
 
 // A binary layer's sums are [position][kBinaryChunk] floats, with room for a multiple of kBinaryRows positions.

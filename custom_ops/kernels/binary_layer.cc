@@ -100,7 +100,6 @@ void BinaryLayer::multiply(const void* x, bool int8, size_t samples, void* y, co
 }
 
 void BinaryLayer::run_image(BinaryImage x, void* y, const Threads& threads) const {
-  if (x.int8 && layer_.binarize == 0) throw std::invalid_argument("x is int8, so binarize cannot be 0");
   const Extent convolved = layer_.kernel.outputs(x.extent), pooled = layer_.pool.outputs(convolved);
   const Window down = layer_.pool.down;
   // Overlapping pools compute the rows between two bands twice, so their bands are taller.

@@ -44,7 +44,7 @@ class Int8MamLayer final : public Layer {
       thread_local Buffer<float> scratch;
       float* const centred = scratch.reserve(count * (inputs + neurons));
       float* const extremes = centred + count * inputs;
-      kernels_.centre(static_cast<const uint8_t*>(x) + first * inputs, count * inputs, layer_.x_zero, centred);
+      kernels_.centre_as_float(static_cast<const uint8_t*>(x) + first * inputs, count * inputs, layer_.x_zero, centred);
       product_.run(centred, count, extremes, inner);
       std::copy_n(extremes, count * neurons, reinterpret_cast<int32_t*>(extremes));
       for (size_t sample = 0; sample < count; ++sample) {

@@ -16,15 +16,23 @@ uint64_t load_word(const uint8_t* from) {
   return word;
 }
 
-// Copies bits into a row of zeros. It may touch 8 bytes past the last on either side.
-void copy_bits(const uint8_t* from, size_t from_bit, size_t count, uint8_t* to, size_t to_bit) {
+// Bytes past the last that appending may read or write.
+constexpr size_t kSlack = 32;
+
+// Appends bits to a row whose byte at `to_bit` is zero from there on, and leaves it so.
+void append_bits(const uint8_t* from, size_t from_bit, size_t count, uint8_t* to, size_t to_bit) {
   for (size_t done = 0; done < count; done += 56) {
     const size_t source = from_bit + done, target = to_bit + done;
     const uint64_t mask = (uint64_t{1} << std::min<size_t>(56, count - done)) - 1;
-    const uint64_t bits = load_word(from + source / 8) >> source % 8 & mask;
-    const uint64_t merged = load_word(to + target / 8) | bits << target % 8;
+    const uint64_t merged = to[target / 8] | (load_word(from + source / 8) >> source % 8 & mask) << target % 8;
     std::memcpy(to + target / 8, &merged, sizeof merged);
   }
+}
+
+// The same for whole bytes, whatever follows them.
+void append_bytes(const uint8_t* from, size_t from_bit, size_t count, uint8_t* to, size_t to_bit) {
+  for (size_t done = 0; done < count / 8; done += kSlack)
+    std::memcpy(to + to_bit / 8 + done, from + from_bit / 8 + done, kSlack);
 }
 
 class PackedSums final : public PatchSums {
@@ -61,12 +69,13 @@ class PackedSums final : public PatchSums {
 
   const void* read_image(BinaryImage x) const override {
     thread_local Buffer<uint32_t> scratch;
-    const size_t size = x.extent.pixels() * pixel_words_ + 2;
+    const size_t size = x.extent.pixels() * pixel_words_ + kSlack;
     uint32_t* const words = scratch.reserve(size);
     std::fill_n(words, size, 0);
     kernels_.pack[x.int8][layer_.x_channels_last][layer_.binarize > 0](x.values, x.extent.pixels(), layer_.channels,
                                                                        words, pixel_words_);
-    return words;
+    const auto* pixels = reinterpret_cast<const uint8_t*>(words);
+    return pointwise_ || (layer_.channels % 32 == 0 && !is_padded()) ? pixels : join_pixels(pixels, x.extent);
   }
 
   const void* gather_patches(const void* image, const Band& band, size_t pass) const override {
@@ -76,10 +85,11 @@ class PackedSums final : public PatchSums {
     if (pointwise_) {
       rows += band.first * band.width * stride;
     } else {
-      uint8_t* const patches = row_scratch.reserve(band.positions() * stride + 8);
-      std::fill_n(patches, band.positions() * stride + 8, 0);
-      for (int64_t row = 0; row < band.rows; ++row) {
-        copy_patches(rows, band, band.first + row, pass, patches + row * band.width * stride);
+      uint8_t* const patches = row_scratch.reserve(band.positions() * stride + kSlack);
+      if (layer_.group_channels() % 8 == 0) {
+        copy_patches<append_bytes>(rows, band, pass, patches);
+      } else {
+        copy_patches<append_bits>(rows, band, pass, patches);
       }
       rows = patches;
     }
@@ -100,38 +110,44 @@ class PackedSums final : public PatchSums {
   bool is_padded() const { return layer_.kernel.down.padded() || layer_.kernel.across.padded(); }
   uint8_t* panel(size_t pass, size_t first) const { return &panels_[(pass * padded_neurons_ + first) * neuron_bytes_]; }
 
-  // The patches of one output row. Taps in the padding keep their bits of 0.
-  void copy_patches(const uint8_t* image, const Band& band, int64_t output_row, size_t pass, uint8_t* to) const {
+  // The image as one run of bits, with zeros for its padding and no gaps between pixels.
+  const uint8_t* join_pixels(const uint8_t* pixels, Extent extent) const {
+    thread_local Buffer<uint8_t> scratch;
+    const Extent padded = layer_.kernel.padded(extent);
+    const size_t channels = layer_.channels, pixel_bytes = 4 * pixel_words_,
+                 size = padded.pixels() * channels / 8 + kSlack;
+    uint8_t* const joined = scratch.reserve(size);
+    std::fill_n(joined, size, 0);
+    for (int64_t row = 0; row < extent.height; ++row, pixels += extent.width * pixel_bytes) {
+      const size_t first = ((row + layer_.kernel.down.before) * padded.width + layer_.kernel.across.before) * channels;
+      if (channels % 32 == 0) {
+        std::copy_n(pixels, extent.width * pixel_bytes, joined + first / 8);
+        continue;
+      }
+      for (int64_t column = 0; column < extent.width; ++column) {
+        append_bits(pixels + column * pixel_bytes, 0, channels, joined, first + column * channels);
+      }
+    }
+    return joined;
+  }
+
+  template <auto append>
+  void copy_patches(const uint8_t* image, const Band& band, size_t pass, uint8_t* to) const {
     const Window down = layer_.kernel.down, across = layer_.kernel.across;
-    const size_t channels = layer_.group_channels(), pixel_bytes = 4 * pixel_words_, stride = row_bytes(bits_);
-    const int64_t width = band.input.width, outputs = band.width;
-    for (int64_t i = 0; i < down.size; ++i) {
-      const int64_t row = down.origin(output_row) + i * down.dilation;
-      if (row < 0 || row >= band.input.height) continue;
-      for (int64_t j = 0; j < across.size; ++j) {
-        const int64_t shift = across.origin(0) + j * across.dilation, tap = i * across.size + j;
-        const int64_t begin = shift < 0 ? divide_up(-shift, across.stride) : 0;
-        const int64_t end = shift < width ? std::min<int64_t>(outputs, divide_up(width - shift, across.stride)) : 0;
-        const auto for_each_output = [=](auto copy) {
-          for (int64_t output = begin; output < end; ++output) {
-            copy(image + (row * width + shift + output * across.stride) * pixel_bytes, to + output * stride);
-          }
-        };
-        const size_t bytes = channels / 8, source = pass * bytes, target = tap * bytes;
-        if (channels == 32) {
-          for_each_output(
-              [=](const uint8_t* pixel, uint8_t* patch) { std::memcpy(patch + target, pixel + source, 4); });
-        } else if (channels % 64 == 0) {
-          for (size_t at = 0; at < bytes; at += 8) {
-            for_each_output([=](const uint8_t* pixel, uint8_t* patch) {
-              std::memcpy(patch + target + at, pixel + source + at, 8);
-            });
-          }
-        } else {
-          for_each_output([=](const uint8_t* pixel, uint8_t* patch) {
-            copy_bits(pixel, pass * channels, channels, patch, tap * channels);
-          });
+    const size_t pixel = layer_.channels, line = layer_.kernel.padded(band.input).width * pixel;
+    // Neighbouring taps are neighbours in the image too, unless groups or dilation lie between them.
+    const size_t runs = layer_.groups == 1 && across.dilation == 1 ? 1 : across.size;
+    const size_t run = across.size / runs * layer_.group_channels(), shift = pass * layer_.group_channels();
+    const size_t bits = bits_, stride = row_bytes(bits);
+    for (int64_t row = band.first, end = row + band.rows, width = band.width; row < end; ++row) {
+      for (int64_t column = 0; column < width; ++column, to += stride) {
+        size_t from = row * down.stride * line + column * across.stride * pixel + shift;
+        to[0] = 0;
+        for (size_t filled = 0; filled < bits; from += down.dilation * line) {
+          for (size_t j = 0; j < runs; ++j, filled += run)
+            append(image, from + j * across.dilation * pixel, run, to, filled);
         }
+        std::memset(to + divide_up(bits, 8), 0, 16);
       }
     }
   }

@@ -45,7 +45,7 @@ class RealSums final : public PatchSums {
     thread_local RealImage image;
     thread_local Buffer<size_t> offset_scratch;
     const Window down = layer_.kernel.down, across = layer_.kernel.across;
-    const Extent padded{x.extent.height + down.before + down.after, x.extent.width + across.before + across.after};
+    const Extent padded = layer_.kernel.padded(x.extent);
     image.strides = strides_of(padded, layer_.channels, layer_.x_channels_last || depthwise_);
     image.values = depthwise_ || down.padded() || across.padded() ? pad(x, padded, image.strides)
                                                                   : static_cast<const float*>(x.values);

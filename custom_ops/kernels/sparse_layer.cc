@@ -1,6 +1,4 @@
 // Sparse MAM and Gemm layers, in float32 and int8: picks an algorithm by batch size, and spreads the work.
-#include <numeric>
-
 #include "kernels/batches.h"
 #include "kernels/sparse_weights.h"
 
@@ -9,8 +7,6 @@ namespace {
 
 // A block's inputs are read at random, so they should fit the second-level cache with room to spare.
 constexpr size_t kCachedLaneBytes = 256 << 10;
-// Column ranges exist for threads, and must leave each input enough weights to repay visiting it.
-constexpr size_t kWeightsPerInputAndRange = 64;
 
 // A weight that is not stored is 0, and its product competes.
 LayerDescription with_zeros_competing(LayerDescription layer, const SparseMatrix& weight) {
@@ -20,9 +16,6 @@ LayerDescription with_zeros_competing(LayerDescription layer, const SparseMatrix
     layer.max_start[neuron] = std::max(layer.max_start[neuron], 0.0f);
     layer.min_start[neuron] = std::min(layer.min_start[neuron], 0.0f);
   }
-  // join_extremes reads whole vectors.
-  layer.max_start.resize(layer.neurons + kWindow);
-  layer.min_start.resize(layer.neurons + kWindow);
   return layer;
 }
 
@@ -32,19 +25,8 @@ class SparseLayer final : public Layer {
       : Layer(kernels, with_zeros_competing(std::move(description), weight)),
         arithmetic_(layer_.int8() ? (layer_.mam ? kInt8Mam : kInt8Sum) : (layer_.mam ? kFloatMam : kFloatSum)),
         stored_(weight.values.size()),
-        rows_(layer_, weight) {
-    const size_t wanted = std::max<size_t>(1, stored_ / (kWeightsPerInputAndRange * layer_.inputs));
-    const size_t size = std::min(round_up(divide_up(layer_.neurons, wanted), kWindow), ColumnWeights::kMostNeurons);
-    size_t offset = 0;
-    for (size_t neuron = 0; neuron < layer_.neurons; offset += weight.row_lengths[neuron++]) {
-      if (neuron % size == 0)
-        ranges_.emplace_back(layer_, weight, neuron, std::min(size, layer_.neurons - neuron), offset);
-      if (layer_.mam && (layer_.max_start[neuron] < 0 || layer_.min_start[neuron] > 0)) {
-        full_neurons_.push_back(neuron);
-        full_rows_.insert(full_rows_.end(), &weight.values[offset], &weight.values[offset] + layer_.inputs);
-      }
-    }
-  }
+        rows_(layer_, weight),
+        slices_(layer_, weight, kernels.lanes) {}
 
   void run(const void* x, size_t samples, void* y, const Threads& threads) const override {
     const size_t sample_bytes = layer_.inputs * (layer_.int8() ? 1 : sizeof(float));
@@ -56,7 +38,7 @@ class SparseLayer final : public Layer {
         if (count > 1) {
           run_by_rows(input_row(first), count, output_row(y, first), inner);
         } else {
-          run_by_columns(input_row(first), output_row(y, first), inner);
+          run_by_slices(input_row(first), output_row(y, first), inner);
         }
       }
     });
@@ -101,45 +83,26 @@ class SparseLayer final : public Layer {
     }
   }
 
-  void run_by_columns(const void* sample, void* y, const Threads& threads) const {
-    thread_local Buffer<float> centred;
-    thread_local Buffer<Entry> nonzero;
-    const float* x = static_cast<const float*>(sample);
+  void run_by_slices(const void* sample, void* y, const Threads& threads) const {
+    thread_local Buffer<int32_t> centred;
+    thread_local Buffer<float> scratch;
     if (layer_.int8()) {
-      kernels_.centre(static_cast<const uint8_t*>(sample), layer_.inputs, layer_.x_zero,
-                      centred.reserve(layer_.inputs));
-      x = centred.data();
-    } else if (poison_if_non_finite(x, y)) {
+      kernels_.centre_as_int(static_cast<const uint8_t*>(sample), layer_.inputs, layer_.x_zero,
+                             centred.reserve(layer_.inputs));
+      sample = centred.data();
+    } else if (poison_if_non_finite(static_cast<const float*>(sample), y)) {
       return;
     }
-    Entry* const inputs = nonzero.reserve(layer_.inputs);
-    const size_t count = kernels_.collect(x, layer_.inputs, 0.0f, inputs);
-    threads.for_each(ranges_.size(), 4 * work() / ranges_.size(), [&](size_t index) {
-      const ColumnWeights& range = ranges_[index];
-      thread_local Buffer<float> scratch;
-      float* const accumulators = scratch.reserve(range.slots);
-      std::fill_n(accumulators, range.slots, 0.0f);
-      kernels_.sparse_columns[arithmetic_](range.columns(), inputs, count, accumulators);
-      if (layer_.mam) {
-        kernels_.join_extremes(accumulators, range.count, &layer_.max_start[range.first],
-                               &layer_.min_start[range.first], layer_.int8());
-        redo_full_rows(range, x, accumulators);
-      }
-      kernels_.finish(layer_.epilogue, accumulators, range.first, range.count, y);
+    constexpr size_t kSlicesPerTask = 8;
+    float* const accumulators = scratch.reserve(layer_.neurons + 1);
+    const auto& slices = slices_.slices();
+    const size_t tasks = divide_up(slices.size(), kSlicesPerTask);
+    threads.for_each(tasks, 4 * work() / tasks, [&](size_t task) {
+      const size_t first = task * kSlicesPerTask, count = std::min(kSlicesPerTask, slices.size() - first);
+      kernels_.sparse_slices[arithmetic_][slices_.wide_columns()](&slices[first], count,
+                                                                  static_cast<const float*>(sample), accumulators);
     });
-  }
-
-  // By columns, each max and min starts at 0, which is wrong for a full row whose products have one sign.
-  void redo_full_rows(const ColumnWeights& range, const float* x, float* accumulators) const {
-    auto neuron = std::lower_bound(full_neurons_.begin(), full_neurons_.end(), range.first);
-    for (; neuron != full_neurons_.end() && *neuron < range.first + range.count; ++neuron) {
-      const float *weight = &full_rows_[(neuron - full_neurons_.begin()) * layer_.inputs], no_bias = 0;
-      float& result = accumulators[*neuron - range.first];
-      const MamParameters row{weight,        &no_bias, &layer_.max_start[*neuron], &layer_.min_start[*neuron], 1,
-                              layer_.inputs, -INFINITY};
-      kernels_.mam_rows(row, 0, 1, x, &result);
-      if (layer_.int8()) reinterpret_cast<int32_t&>(result) = static_cast<int32_t>(result);
-    }
+    kernels_.finish(layer_.epilogue, accumulators, 0, layer_.neurons, y);
   }
 
   bool poison_if_non_finite(const float* x, void* y) const {
@@ -151,9 +114,7 @@ class SparseLayer final : public Layer {
   Arithmetic arithmetic_;
   size_t stored_;
   RowWeights rows_;
-  std::vector<ColumnWeights> ranges_;
-  std::vector<size_t> full_neurons_;
-  std::vector<float> full_rows_;
+  SliceWeights slices_;
 };
 
 }  // namespace

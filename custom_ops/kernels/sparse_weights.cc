@@ -12,7 +12,7 @@
 namespace mamdeploy {
 namespace {
 
-// `value` as the row microkernels read it: itself, or the bits of two equal int16.
+// `value` as the microkernels read it: itself, or the bits of two equal int16.
 float lane_word(const LayerDescription& layer, float value) {
   if (!layer.int8()) return value;
   const int16_t pair[2] = {static_cast<int16_t>(value), static_cast<int16_t>(value)};
@@ -20,24 +20,46 @@ float lane_word(const LayerDescription& layer, float value) {
   return value;
 }
 
-template <class Weight>
-void fill_columns(const LayerDescription& layer, const SparseMatrix& weight, const ColumnWeights& range, size_t offset,
-                  const std::vector<uint32_t>& first_group, std::vector<ColumnGroup<Weight>>& groups) {
-  groups.resize(first_group.back());
-  // Padding feeds a weight of 0 to spare slots, and to many, or each update would wait for the last.
-  const size_t spare = range.slots - ColumnWeights::kSpareSlots;
-  for (size_t i = 0; i < groups.size() * kSparseGroup; ++i) {
-    groups[i / kSparseGroup].slot[i % kSparseGroup] = spare + i % (ColumnWeights::kSpareSlots - 1);
+// The neurons, sorted by the length of their rows within each run of `run`.
+std::vector<uint32_t> by_length(const SparseMatrix& weight, size_t run) {
+  const auto& lengths = weight.row_lengths;
+  std::vector<uint32_t> order(lengths.size());
+  std::iota(order.begin(), order.end(), 0);
+  for (size_t first = 0; first < order.size(); first += run) {
+    std::stable_sort(order.begin() + first, order.begin() + std::min(first + run, order.size()),
+                     [&](uint32_t a, uint32_t b) { return lengths[a] < lengths[b]; });
   }
-  std::vector<uint32_t> filled(layer.inputs);
-  for (size_t neuron = 0; neuron < range.count; ++neuron) {
-    for (const size_t end = offset + weight.row_lengths[range.first + neuron]; offset < end; ++offset) {
-      const float value = weight.values[offset];
-      const size_t column = weight.columns[offset], place = filled[column]++;
-      ColumnGroup<Weight>& group = groups[first_group[column] + place / kSparseGroup];
-      group.weight[place % kSparseGroup] = static_cast<Weight>(layer.mam ? std::fabs(value) : value);
-      group.slot[place % kSparseGroup] = layer.mam ? 2 * neuron + (value < 0) : neuron;
-    }
+  return order;
+}
+
+// Reads rows as if they were padded to any length.
+class PaddedRows {
+ public:
+  PaddedRows(const LayerDescription& layer, const SparseMatrix& weight)
+      : mam_(layer.mam), weight_(weight), offsets_(layer.neurons + 1) {
+    std::inclusive_scan(weight.row_lengths.begin(), weight.row_lengths.end(), offsets_.begin() + 1);
+  }
+
+  Entry at(size_t neuron, size_t place) const {
+    const size_t length = weight_.row_lengths[neuron];
+    if (length == 0) return {0.0f, 0};
+    // A product may compete twice in a MAM neuron, where a padding of zeros would be wrong for a full row.
+    const size_t offset = offsets_[neuron] + std::min(place, length - 1);
+    return {place < length || mam_ ? weight_.values[offset] : 0.0f, static_cast<uint32_t>(weight_.columns[offset])};
+  }
+
+ private:
+  bool mam_;
+  const SparseMatrix& weight_;
+  std::vector<int32_t> offsets_;
+};
+
+template <class Narrow, class Wide>
+void put(uint8_t* array, size_t index, bool wide, Wide value) {
+  if (wide) {
+    reinterpret_cast<Wide*>(array)[index] = value;
+  } else {
+    reinterpret_cast<Narrow*>(array)[index] = static_cast<Narrow>(value);
   }
 }
 
@@ -71,54 +93,55 @@ void check_matrix(const LayerDescription& layer, const SparseMatrix& weight) {
 }
 
 RowWeights::RowWeights(const LayerDescription& layer, const SparseMatrix& weight) {
-  const auto& lengths = weight.row_lengths;
-  std::vector<size_t> offsets(layer.neurons), order(layer.neurons);
-  std::exclusive_scan(lengths.begin(), lengths.end(), offsets.begin(), size_t{0});
-  std::iota(order.begin(), order.end(), 0);
-  for (size_t first = 0; first < layer.neurons; first += kWindow) {
-    std::stable_sort(order.begin() + first, order.begin() + std::min(first + kWindow, layer.neurons),
-                     [&](size_t a, size_t b) { return lengths[a] < lengths[b]; });
-  }
+  const PaddedRows padded(layer, weight);
   // Rows point into the entries, which so must never move.
   entries_.reserve(weight.values.size() + layer.neurons * (kSparseGroup - 1));
   rows_.reserve(layer.neurons);
-  for (const size_t neuron : order) {
-    const size_t length = lengths[neuron], padded = round_up(length, kSparseGroup);
-    SparseRow row{entries_.data() + entries_.size(), static_cast<uint32_t>(padded),
-                  static_cast<uint32_t>(neuron % kWindow), 0, 0};
-    for (size_t i = 0; i < padded; ++i) {
-      // A product may compete twice in a MAM neuron, where a padding of zeros would be wrong for a full row.
-      const size_t offset = offsets[neuron] + std::min(i, length - 1);
-      const float value = i < length || layer.mam ? weight.values[offset] : 0.0f;
-      entries_.push_back({lane_word(layer, value), static_cast<uint32_t>(weight.columns[offset])});
+  for (const uint32_t neuron : by_length(weight, kWindow)) {
+    const uint32_t count = round_up(weight.row_lengths[neuron], kSparseGroup), place = neuron % kWindow;
+    rows_.push_back({entries_.data() + entries_.size(), count, place,
+                     layer.mam ? lane_word(layer, layer.max_start[neuron]) : 0,
+                     layer.mam ? lane_word(layer, layer.min_start[neuron]) : 0});
+    for (size_t i = 0; i < count; ++i) {
+      const Entry entry = padded.at(neuron, i);
+      entries_.push_back({lane_word(layer, entry.value), entry.index});
     }
-    if (layer.mam) {
-      row.max_start = lane_word(layer, layer.max_start[neuron]);
-      row.min_start = lane_word(layer, layer.min_start[neuron]);
-    }
-    rows_.push_back(row);
   }
 }
 
-ColumnWeights::ColumnWeights(const LayerDescription& layer, const SparseMatrix& weight, size_t first, size_t count,
-                             size_t offset)
-    : first(first), count(count), slots(count * (layer.mam ? 2 : 1) + kSpareSlots), first_group_(layer.inputs + 1) {
-  const auto lengths = weight.row_lengths.begin() + first;
-  const size_t end = std::accumulate(lengths, lengths + count, offset);
-  for (size_t i = offset; i < end; ++i) ++first_group_[weight.columns[i] + 1];
-  for (size_t input = 0; input < layer.inputs; ++input) {
-    first_group_[input + 1] = first_group_[input] + divide_up(first_group_[input + 1], kSparseGroup);
-  }
-  if (layer.int8()) {
-    fill_columns(layer, weight, *this, offset, first_group_, int8_groups_);
-  } else {
-    fill_columns(layer, weight, *this, offset, first_group_, float_groups_);
-  }
-}
+SliceWeights::SliceWeights(const LayerDescription& layer, const SparseMatrix& weight, size_t lanes)
+    : wide_columns_(layer.inputs > 1 << 16),
+      max_start_(round_up(layer.neurons, lanes)),
+      min_start_(max_start_.size()),
+      neurons_(by_length(weight, layer.neurons)) {
+  const auto steps_from = [&](size_t first) -> size_t {
+    return weight.row_lengths[neurons_[std::min(first + lanes, layer.neurons) - 1]];
+  };
+  size_t size = 0;
+  for (size_t first = 0; first < layer.neurons; first += lanes) size += steps_from(first) * lanes;
+  const size_t weight_bytes = layer.int8() ? 1 : 4, column_bytes = wide_columns_ ? 4 : 2;
+  uint8_t *weights = weights_.reserve(size * weight_bytes), *columns = columns_.reserve(size * column_bytes);
+  neurons_.resize(max_start_.size(), layer.neurons);
 
-SparseColumns ColumnWeights::columns() const {
-  return {int8_groups_.empty() ? static_cast<const void*>(float_groups_.data()) : int8_groups_.data(),
-          first_group_.data()};
+  const PaddedRows padded(layer, weight);
+  for (size_t first = 0; first < layer.neurons; first += lanes) {
+    const size_t steps = steps_from(first);
+    slices_.push_back({weights, columns, steps, &max_start_[first], &min_start_[first], &neurons_[first]});
+    for (size_t lane = 0; lane < lanes; ++lane) {
+      const size_t neuron = std::min<size_t>(neurons_[first + lane], layer.neurons - 1);
+      if (layer.mam) {
+        max_start_[first + lane] = lane_word(layer, layer.max_start[neuron]);
+        min_start_[first + lane] = lane_word(layer, layer.min_start[neuron]);
+      }
+      for (size_t step = 0; step < steps; ++step) {
+        const Entry entry = padded.at(neuron, step);
+        put<int8_t>(weights, step * lanes + lane, !layer.int8(), entry.value);
+        put<uint16_t>(columns, step * lanes + lane, wide_columns_, entry.index);
+      }
+    }
+    weights += steps * lanes * weight_bytes;
+    columns += steps * lanes * column_bytes;
+  }
 }
 
 }  // namespace mamdeploy

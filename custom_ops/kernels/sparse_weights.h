@@ -1,7 +1,8 @@
-// A sparse layer's weights, arranged once by rows for many samples and by columns for one.
+// A sparse layer's weights, arranged once in rows for a batch and in slices for one sample.
 #pragma once
 
 #include "kernels/layer.h"
+#include "kernels/memory.h"
 
 namespace mamdeploy {
 
@@ -20,24 +21,20 @@ class RowWeights {
   std::vector<SparseRow> rows_;
 };
 
-// The weights of a range of neurons, which one thread can accumulate alone.
-class ColumnWeights {
+class SliceWeights {
  public:
-  // Slots have 16 bits, a MAM neuron takes two, and padding needs some.
-  static constexpr size_t kMostNeurons = 1 << 14;
-  static constexpr size_t kSpareSlots = 64;
+  SliceWeights(const LayerDescription& layer, const SparseMatrix& weight, size_t lanes);
 
-  // The range's weights start at `offset` in `weight`.
-  ColumnWeights(const LayerDescription& layer, const SparseMatrix& weight, size_t first, size_t count, size_t offset);
-
-  SparseColumns columns() const;
-
-  size_t first, count, slots;
+  // Spare lanes write to the neuron after the last.
+  const std::vector<SparseSlice>& slices() const { return slices_; }
+  bool wide_columns() const { return wide_columns_; }
 
  private:
-  std::vector<uint32_t> first_group_;
-  std::vector<ColumnGroup<float>> float_groups_;
-  std::vector<ColumnGroup<int16_t>> int8_groups_;
+  bool wide_columns_;
+  Buffer<uint8_t> weights_, columns_;
+  std::vector<float> max_start_, min_start_;
+  std::vector<uint32_t> neurons_;
+  std::vector<SparseSlice> slices_;
 };
 
 }  // namespace mamdeploy

@@ -48,16 +48,16 @@ struct KernelTable {
 
   // Writes outputs `first` up to `first + count` of one sample, whose row of outputs starts at `y`.
   void (*finish)(const Epilogue&, const float* accumulators, size_t first, size_t count, void* y);
-  void (*centre)(const uint8_t* x, size_t count, int x_zero, float* to);
+  // x - x_zero.
+  void (*centre_as_float)(const uint8_t* x, size_t count, int x_zero, float* to);
+  void (*centre_as_int)(const uint8_t* x, size_t count, int x_zero, int32_t* to);
 
   // Writes up to 2 * stride samples as [inputs][stride] words: sample s in the low half, s + stride in the high.
   void (*pair_samples)(const uint8_t* x, size_t samples, size_t inputs, int x_zero, float* to, size_t stride);
   // Writes accumulators as [place][sample].
   void (*sparse_rows[kArithmetics][kTileVectors])(const SparseRow* rows, size_t count, const float* lanes, float* to);
-  // Adds one sample's non-zero inputs to accumulators that start at 0.
-  void (*sparse_columns[kArithmetics])(const SparseColumns&, const Entry* inputs, size_t count, float* accumulators);
-  // Joins the two accumulators of each MAM neuron into one, in place.
-  void (*join_extremes)(float* accumulators, size_t count, const float* max_start, const float* min_start, bool int8);
+  // By [arithmetic][32-bit columns]. Writes accumulators by neuron. In an int8 layer, x is int32.
+  void (*sparse_slices[kArithmetics][2])(const SparseSlice* slices, size_t count, const float* x, float* to);
 
   // A panel is two vectors of neurons, as [inputs / 2][lanes][2 inputs][2 vectors] int8. x is [samples][pairs][2].
   void (*int8_panel)(const int8_t* panel, const int16_t* x, size_t pairs, size_t samples, float* to, size_t to_stride);

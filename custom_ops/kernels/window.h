@@ -39,7 +39,17 @@ struct Extent {
 
 struct Windows {
   Window down, across;
-  Extent outputs(Extent inputs) const { return {down.outputs(inputs.height), across.outputs(inputs.width)}; }
+
+  Extent padded(Extent image) const {
+    return {image.height + down.before + down.after, image.width + across.before + across.after};
+  }
+
+  Extent outputs(Extent image) const {
+    // Memory and time follow the padded image, so a small file must not make it vast.
+    if (padded(image).pixels() > 16 * image.pixels() + Window::kLargest)
+      throw std::invalid_argument("the pads are too large for the image");
+    return {down.outputs(image.height), across.outputs(image.width)};
+  }
 };
 
 }  // namespace mamdeploy

@@ -57,6 +57,7 @@ class BinaryKernel final : public Kernel {
     const int64_t channels = attributes_.channels, neurons = layer.description().neurons;
     const Tensor x = call.input(0);
     const bool int8 = x.type() == kInt8;
+    require(!int8 || attributes_.binarize != 0, "x is int8, so binarize cannot be 0");
     const void* values = int8 ? static_cast<const void*>(x.data<int8_t>()) : x.data<float>();
     if (!convolution_) {
       void* y = call.output<void>(x.layer_output_shape(channels, neurons));

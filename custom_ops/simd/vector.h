@@ -40,7 +40,7 @@ using Words = uint32_t __attribute__((vector_size(kVectorBytes)));
 using Shorts = int16_t __attribute__((vector_size(kVectorBytes)));
 
 // max and min give NaN if b is NaN. greater_bits has bit i set where a[i] > b[i]. multiply_add is fused where the
-// CPU can. dot_pairs adds neighbouring products to c; each product must fit int16.
+// CPU can. dot_pairs adds neighbouring products to c, wrapping around; each product must fit int16.
 #if defined(MAMDEPLOY_ISA_avx512) || defined(MAMDEPLOY_ISA_avx512bw)
 // The unmasked forms compile to the same instruction, but make GCC 12 warn about its own header.
 MAMDEPLOY_INLINE Floats max(Floats a, Floats b) { return _mm512_maskz_max_ps(0xffff, a, b); }
@@ -50,7 +50,7 @@ MAMDEPLOY_INLINE uint32_t at_least_bits(Floats a, Floats b) { return _mm512_cmp_
 MAMDEPLOY_INLINE bool any(Ints mask) { return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask) != 0; }
 MAMDEPLOY_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 MAMDEPLOY_INLINE Ints dot_pairs(Shorts a, Shorts b, Ints c) {
-  return c + (Ints)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+  return (Ints)((Words)c + (Words)_mm512_madd_epi16((__m512i)a, (__m512i)b));
 }
 #elif defined(MAMDEPLOY_ISA_avx2)
 MAMDEPLOY_INLINE Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
@@ -60,7 +60,7 @@ MAMDEPLOY_INLINE uint32_t at_least_bits(Floats a, Floats b) { return _mm256_move
 MAMDEPLOY_INLINE bool any(Ints mask) { return _mm256_movemask_ps((Floats)mask) != 0; }
 MAMDEPLOY_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 MAMDEPLOY_INLINE Ints dot_pairs(Shorts a, Shorts b, Ints c) {
-  return c + (Ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+  return (Ints)((Words)c + (Words)_mm256_madd_epi16((__m256i)a, (__m256i)b));
 }
 #elif defined(MAMDEPLOY_ISA_sse2)
 MAMDEPLOY_INLINE Floats max(Floats a, Floats b) { return _mm_max_ps(a, b); }
@@ -69,7 +69,9 @@ MAMDEPLOY_INLINE uint32_t greater_bits(Floats a, Floats b) { return _mm_movemask
 MAMDEPLOY_INLINE uint32_t at_least_bits(Floats a, Floats b) { return _mm_movemask_ps((Floats)(a >= b)); }
 MAMDEPLOY_INLINE bool any(Ints mask) { return _mm_movemask_ps((Floats)mask) != 0; }
 MAMDEPLOY_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
-MAMDEPLOY_INLINE Ints dot_pairs(Shorts a, Shorts b, Ints c) { return c + (Ints)_mm_madd_epi16((__m128i)a, (__m128i)b); }
+MAMDEPLOY_INLINE Ints dot_pairs(Shorts a, Shorts b, Ints c) {
+  return (Ints)((Words)c + (Words)_mm_madd_epi16((__m128i)a, (__m128i)b));
+}
 #elif defined(MAMDEPLOY_ISA_neon)
 MAMDEPLOY_INLINE Floats max(Floats a, Floats b) { return vmaxq_f32(a, b); }
 MAMDEPLOY_INLINE Floats min(Floats a, Floats b) { return vminq_f32(a, b); }
@@ -177,13 +179,21 @@ MAMDEPLOY_INLINE float lowest_lane(Floats a) {
   return fold(a, [](Floats b, Floats c) { return min(b, c); });
 }
 
-template <size_t... kLane>
-MAMDEPLOY_INLINE Floats gather(const float* values, const uint32_t* indices, std::index_sequence<kLane...>) {
-  return Floats{values[indices[kLane]]...};
+// Loads are what limits a gather, so narrow indices come two at a time.
+MAMDEPLOY_INLINE size_t index_at(const uint32_t* indices, size_t lane) { return indices[lane]; }
+MAMDEPLOY_INLINE size_t index_at(const uint16_t* indices, size_t lane) {
+  const uint32_t two = load<uint32_t>(indices + lane / 2 * 2);
+  return lane % 2 ? two >> 16 : two & 0xffff;
 }
 
-// Plain loads: the gather instructions are no faster on AMD, nor on Intel with current microcode.
-MAMDEPLOY_INLINE Floats gather(const float* values, const uint32_t* indices) {
+template <class Index, size_t... kLane>
+MAMDEPLOY_INLINE Floats gather(const float* values, const Index* indices, std::index_sequence<kLane...>) {
+  return Floats{values[index_at(indices, kLane)]...};
+}
+
+// Plain loads: the gather instructions are slower on AMD, and on Intel with current microcode.
+template <class Index>
+MAMDEPLOY_INLINE Floats gather(const float* values, const Index* indices) {
   return gather(values, indices, std::make_index_sequence<kLanes>{});
 }
 

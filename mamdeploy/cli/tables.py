@@ -67,7 +67,7 @@ def _layers(layers: Sequence[LayerSummary], skipped: Sequence[Skipped]) -> None:
         text_columns=3,
     )
     for entry in skipped:
-        _line(f"Not recognised: {entry.node}: {entry.reason}")
+        _line(f"Note on {entry.node}: {entry.reason}")
 
 
 def _samples(comparison: Comparison) -> str:

@@ -12,15 +12,15 @@ SHARED = """
 """
 
 
-def in_chunks(source: str, step: str, result: str, elements_per_sample: str, budget: int, dtype: str = "float") -> str:
-    """Defines `result`, which is `step` on `source`, for as many samples at a time as fit `budget` elements.
+def in_chunks(source: str, step: str, result: str, elements_per_sample: str, dtype: str = "float") -> str:
+    """Defines `result`, which is `step` on `source`, for as many samples at a time as fit CHUNK_ELEMENTS.
 
     `step` maps `chunk` `[..., inputs]` to `chunk_result` `[..., neurons]`, and the body must define those two
     sizes. Small batches skip the Loop, whose overhead would exceed their work. A Loop's results must share one
     shape, so chunks are equal, and the last one repeats a sample.
     """
     return f"""
-    budget = Constant <value = int64[1] {{{budget}}}> ()
+    budget = Constant <value = int64[1] {{{CHUNK_ELEMENTS}}}> ()
     fitting = Div (budget, {elements_per_sample})
     most_samples = Max (fitting, one)
     most_values = Mul (most_samples, inputs)

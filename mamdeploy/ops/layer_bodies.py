@@ -7,7 +7,7 @@ into `y`. Whatever depends on constants alone is folded by the runtime at load.
 from __future__ import annotations
 
 from mamdeploy.ops import sparse
-from mamdeploy.ops.bodies import CHUNK_ELEMENTS, in_chunks
+from mamdeploy.ops.bodies import in_chunks
 from mamdeploy.ops.layer import Kind
 
 _FLOAT, _UINT8, _INT32 = 1, 2, 6
@@ -93,7 +93,7 @@ def _dense(
     last_axis = Constant <value = int64[1] {{-1}}> ()
     before_last_axis = Constant <value = int64[1] {{-2}}> ()
     weights = Mul (neurons, inputs)
-    {in_chunks("centred" if int8 else "x", step, result, "weights", CHUNK_ELEMENTS)}
+    {in_chunks("centred" if int8 else "x", step, result, "weights")}
     """
 
 
@@ -102,7 +102,7 @@ def _sparse(kind: Kind, int8: bool) -> str:
 
     Runtimes fold both branches before they pick one. So where it is not wanted, the expanded matrix has no rows.
     """
-    sparsest, smallest = (20, 1 << 14) if kind == "mam" else (99, 1 << 21)
+    sparsest, smallest = (16, 1 << 16) if kind == "mam" else (95, 1_000_000)
     kept_starts = "kept_high = Slice (high_start, zero, kept_rows) kept_low = Slice (low_start, zero, kept_rows)"
     return f"""
     stored = Shape (values)
@@ -167,18 +167,14 @@ _SEGMENTS = f"""
 
 
 def _gathering(kind: Kind, int8: bool) -> str:
-    """Defines `gathered`, the accumulator. Samples go on the last axis, so that one index fetches many."""
+    """Defines `gathered`, the accumulator. In onnxruntime, GatherElements is ten times as fast here as Gather."""
     to = _INT32 if _accumulator(kind, int8) == "int32" else _FLOAT
 
     def combine(reduce: str, reduction: str, result: str) -> str:
         return f"""
-        {result}_segments = {reduce} <keepdims = 0> (products, one)
-        {result}_first = Slice ({result}_segments, zero, neurons)
-        {result}_extra = Slice ({result}_segments, neurons, segments)
-        {result}_shape = Shape ({result}_extra)
-        {result}_targets = Expand (extra_column, {result}_shape)
-        {result}_rows = ScatterElements <reduction = "{reduction}"> ({result}_first, {result}_targets, {result}_extra)
-        {result} = Transpose ({result}_rows)
+        {result}_segments = {reduce} <keepdims = 0> (products, two)
+        {result}_first, {result}_extra = Split <axis = 1> ({result}_segments, first_and_extra)
+        {result} = ScatterElements <axis = 1, reduction = "{reduction}"> ({result}_first, targets, {result}_extra)
         """
 
     if kind == "mam":
@@ -194,8 +190,12 @@ def _gathering(kind: Kind, int8: bool) -> str:
     else:
         spare, reduce = "spare = Identity (stored)", combine("ReduceSum", "add", "chunk_result")
     step = f"""
-        by_input = Transpose (chunk)
-        operands = Gather (by_input, slot_column)
+        height = Shape <end = 1> (chunk)
+        tall = Concat <axis = 0> (height, one)
+        sources = Expand (source_row, tall)
+        targets = Expand (target_row, tall)
+        flat_operands = GatherElements <axis = 1> (chunk, sources)
+        operands = Reshape (flat_operands, by_segment)
         products = Mul (operands, slot_weight)
         {reduce}
     """
@@ -208,15 +208,18 @@ def _gathering(kind: Kind, int8: bool) -> str:
     padded_values = Concat <axis = 0> (typed_values, no_value)
     padded_column = Concat <axis = 0> (column, zero)
     slot_column = Gather (padded_column, place)
-    slot_value = Gather (padded_values, place)
+    slot_weight = Gather (padded_values, place)
+    narrow_column = Cast <to = {_INT32}> (slot_column)
+    source_row = Flatten <axis = 0> (narrow_column)
+    target_row = Unsqueeze (extra_row, zero)
     two = Constant <value = int64[1] {{2}}> ()
-    slot_weight = Unsqueeze (slot_value, two)
-    extra_column = Unsqueeze (extra_row, one)
-    segments = Shape (start)
+    first_and_extra = Concat <axis = 0> (neurons, extra_row_count)
+    slot_shape = Shape (place)
+    by_segment = Concat <axis = 0> (zero, slot_shape)
     slots = Size (place)
     {_centred(to) if int8 else ""}
     x_rows = Flatten <axis = -1> ({"centred" if int8 else "x"})
-    {in_chunks("x_rows", step, "flat_result", "slots", 32 * CHUNK_ELEMENTS, _accumulator(kind, int8))}
+    {in_chunks("x_rows", step, "flat_result", "slots", _accumulator(kind, int8))}
     x_leading = Shape <end = -1> (x)
     gathered_shape = Concat <axis = 0> (x_leading, neurons)
     gathered = Reshape <allowzero = 1> (flat_result, gathered_shape)

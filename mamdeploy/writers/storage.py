@@ -8,8 +8,8 @@ from mamdeploy import ops
 from mamdeploy.ops.sparse import MOST_EXPANDED_WEIGHTS, MOST_INPUTS, index_type
 
 # A sparse kernel's time for a kept weight, and for an input or a neuron, in units of the dense kernel's time for
-# a weight. A file does not know its batch or CPU, so these are the worst that tools/benchmark_sparse.py shows.
-_COST_OF_KEPT = {"mam": 12, "gemm": 8}
+# a weight. A file does not know its batch or CPU, so these leave room beyond what tools/benchmark_sparse.py shows.
+_COST_OF_KEPT = {"mam": 9, "gemm": 8}
 _COST_OF_EDGE = 16
 # A function's body and an extra node, which a layer must save before it is worth storing sparsely.
 _OVERHEAD_BYTES = 1024

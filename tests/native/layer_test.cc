@@ -132,9 +132,8 @@ const Registered dense_int8("dense int8", 120, [](const KernelTable& kernels, Ra
 
 const Registered sparse("sparse", 300, [](const KernelTable& kernels, Random& random) {
   const bool mam = random() % 2, int8 = random() % 2;
-  // Many neurons on few inputs need several ranges of columns.
-  Case test =
-      random() % 25 ? awkward_case(random, mam, int8) : Case(random, mam, int8, pick(random, {999, 17000}), 5, 2);
+  // Over 65,536 inputs need wide columns.
+  Case test = random() % 40 ? awkward_case(random, mam, int8) : Case(random, true, int8, 9, 66000, 1);
   const SparseMatrix matrix = test.prune(random);
   return test.check(*make_sparse_layer(kernels, test.layer, matrix));
 });

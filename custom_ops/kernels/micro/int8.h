@@ -7,7 +7,8 @@
 namespace mamdeploy {
 namespace {
 
-inline void centre(const uint8_t* __restrict x, size_t count, int x_zero, float* __restrict to) {
+template <class T>
+void centre(const uint8_t* __restrict x, size_t count, int x_zero, T* __restrict to) {
   for (size_t i = 0; i < count; ++i) to[i] = x[i] - x_zero;
 }
 

@@ -1,7 +1,8 @@
 // The one skeleton of all sparse layers, and the four rules of arithmetic that fill it.
 //
-// Many samples go row by row, with samples in the vector lanes. A single sample goes column by column, which
-// skips its zero inputs. A rule gives the state of one vector of a row, and the update of one accumulator.
+// A batch has samples in the vector lanes, and one weight meets them all. A single sample has neurons in the lanes,
+// and their inputs are gathered. Either way a rule holds the state of one vector, and takes vectors of weights and
+// inputs. In int8 a lane is two int16, for two samples; a single sample uses the low one.
 #pragma once
 
 #include "kernels/arguments.h"
@@ -12,133 +13,118 @@ namespace {
 
 struct FloatSum {
   using Weight = float;
-  using Number = float;
-  static constexpr bool kMam = false;
-  static MAMDEPLOY_INLINE Number update(Number sum, Number product) { return sum + product; }
-
   Floats sum;
-  MAMDEPLOY_INLINE void start(const SparseRow&) { sum = Floats{}; }
-  MAMDEPLOY_INLINE void add(const Entry& entry, Floats x) { sum = multiply_add(splat(entry.value), x, sum); }
+
+  MAMDEPLOY_INLINE void start(Floats, Floats) { sum = Floats{}; }
+  MAMDEPLOY_INLINE void add(Floats weight, Floats x) { sum = multiply_add(weight, x, sum); }
   MAMDEPLOY_INLINE void merge(const FloatSum& other) { sum += other.sum; }
-  MAMDEPLOY_INLINE void write(float* to, size_t) const { store(to, sum); }
+  MAMDEPLOY_INLINE Floats result(size_t) const { return sum; }
 };
 
 struct FloatMam {
   using Weight = float;
-  using Number = float;
-  static constexpr bool kMam = true;
-  static MAMDEPLOY_INLINE Number update(Number largest, Number product) { return greater(product, largest); }
-
   Floats high, low;
-  MAMDEPLOY_INLINE void start(const SparseRow& row) { high = splat(row.max_start), low = splat(row.min_start); }
-  MAMDEPLOY_INLINE void add(const Entry& entry, Floats x) { merge({x * entry.value, x * entry.value}); }
+
+  MAMDEPLOY_INLINE void start(Floats max_start, Floats min_start) { high = max_start, low = min_start; }
+  MAMDEPLOY_INLINE void add(Floats weight, Floats x) { merge({weight * x, weight * x}); }
   MAMDEPLOY_INLINE void merge(const FloatMam& other) { high = max(high, other.high), low = min(low, other.low); }
-  MAMDEPLOY_INLINE void write(float* to, size_t) const { store(to, high + low); }
+  MAMDEPLOY_INLINE Floats result(size_t) const { return high + low; }
 };
 
 struct Int8Sum {
-  using Weight = int16_t;
-  using Number = int32_t;
-  static constexpr bool kMam = false;
-  static MAMDEPLOY_INLINE Number update(Number sum, Number product) { return sum + product; }
+  using Weight = int8_t;
+  // The sums of a lane's first sample, and of both together.
+  Ints first, both;
 
-  // Of the samples in the low and in the high halves of the lanes.
-  Ints first, second;
-  MAMDEPLOY_INLINE void start(const SparseRow&) { first = second = Ints{}; }
-  MAMDEPLOY_INLINE void add(const Entry& entry, Floats x) {
-    const Words weight = splat_word<Words>(&entry.value);
-    first = dot_pairs((Shorts)(weight >> 16), (Shorts)x, first);
-    second = dot_pairs((Shorts)(weight & 0xffff0000), (Shorts)x, second);
+  MAMDEPLOY_INLINE void start(Floats, Floats) { first = both = Ints{}; }
+  MAMDEPLOY_INLINE void add(Floats weight, Floats x) {
+    first = dot_pairs((Shorts)weight & (Shorts)(Words{} + 0xffff), (Shorts)x, first);
+    both = dot_pairs((Shorts)weight, (Shorts)x, both);
   }
-  MAMDEPLOY_INLINE void merge(const Int8Sum& other) { first += other.first, second += other.second; }
-  MAMDEPLOY_INLINE void write(float* to, size_t half) const { store(to, first), store(to + half, second); }
+  MAMDEPLOY_INLINE void merge(const Int8Sum& other) {
+    first += other.first, both = (Ints)((Words)both + (Words)other.both);
+  }
+  MAMDEPLOY_INLINE Floats result(size_t half) const {
+    return (Floats)(half ? (Words)both - (Words)first : (Words)first);
+  }
 };
 
 struct Int8Mam {
-  using Weight = int16_t;
-  using Number = int32_t;
-  static constexpr bool kMam = true;
-  static MAMDEPLOY_INLINE Number update(Number largest, Number product) { return greater(product, largest); }
-
+  using Weight = int8_t;
   Shorts high, low;
-  MAMDEPLOY_INLINE void start(const SparseRow& row) {
-    high = splat_word<Shorts>(&row.max_start), low = splat_word<Shorts>(&row.min_start);
-  }
-  MAMDEPLOY_INLINE void add(const Entry& entry, Floats x) {
-    const Shorts product = (Shorts)x * splat_word<Shorts>(&entry.value);
-    merge({product, product});
+
+  MAMDEPLOY_INLINE void start(Floats max_start, Floats min_start) { high = (Shorts)max_start, low = (Shorts)min_start; }
+  MAMDEPLOY_INLINE void add(Floats weight, Floats x) {
+    merge({(Shorts)weight * (Shorts)x, (Shorts)weight * (Shorts)x});
   }
   MAMDEPLOY_INLINE void merge(const Int8Mam& other) { high = greater(high, other.high), low = lesser(low, other.low); }
-  MAMDEPLOY_INLINE void write(float* to, size_t half) const {
-    store(to, ((Ints)((Words)high << 16) >> 16) + ((Ints)((Words)low << 16) >> 16));
-    store(to + half, ((Ints)high >> 16) + ((Ints)low >> 16));
+  MAMDEPLOY_INLINE Floats result(size_t half) const {
+    const int shift = half ? 0 : 16;
+    return (Floats)(((Ints)((Words)high << shift) >> 16) + ((Ints)((Words)low << shift) >> 16));
   }
 };
 
+// A vector of weights. An int8 one fills the low int16 of its lane.
+MAMDEPLOY_INLINE Floats load_weights(const float* weights) { return load(weights); }
+
+MAMDEPLOY_INLINE Floats load_weights(const int8_t* weights) {
+#if defined(MAMDEPLOY_ISA_avx2)
+  return (Floats)_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(load<int64_t>(weights)));
+#elif defined(MAMDEPLOY_ISA_avx512) || defined(MAMDEPLOY_ISA_avx512bw)
+  return (Floats)_mm512_maskz_cvtepi8_epi32(0xffff, load<__m128i>(weights));
+#else
+  return (Floats)Ints{weights[0], weights[1], weights[2], weights[3]};
+#endif
+}
+
 template <class Rule, size_t kVectors>
 void sparse_rows(const SparseRow* rows, size_t count, const float* lanes, float* to) {
-  constexpr size_t kStride = kVectors * kLanes, kSamples = kStride * sizeof(float) / sizeof(typename Rule::Weight);
+  constexpr size_t kStride = kVectors * kLanes, kHalves = sizeof(typename Rule::Weight) == 1 ? 2 : 1;
   // Narrow blocks keep several states, so that one weight need not wait for the last.
   constexpr size_t kChains = kTileVectors / kVectors;
   for (const SparseRow* row = rows; row < rows + count; ++row) {
     Rule states[kChains][kVectors];
     MAMDEPLOY_UNROLL
-    for (size_t i = 0; i < kChains * kVectors; ++i) states[i / kVectors][i % kVectors].start(*row);
+    for (size_t i = 0; i < kChains * kVectors; ++i)
+      states[i / kVectors][i % kVectors].start(splat_word<Floats>(&row->max_start),
+                                               splat_word<Floats>(&row->min_start));
     for (const Entry *group = row->entries, *end = group + row->count; group < end; group += kSparseGroup) {
       MAMDEPLOY_UNROLL
       for (size_t k = 0; k < kSparseGroup; ++k) {
+        const Floats weight = splat_word<Floats>(&group[k].value);
         const float* x = lanes + group[k].index * kStride;
         MAMDEPLOY_UNROLL
-        for (size_t v = 0; v < kVectors; ++v) states[k % kChains][v].add(group[k], load(x + v * kLanes));
+        for (size_t v = 0; v < kVectors; ++v) states[k % kChains][v].add(weight, load(x + v * kLanes));
       }
     }
     MAMDEPLOY_UNROLL
     for (size_t v = 0; v < kVectors; ++v) {
       MAMDEPLOY_UNROLL
       for (size_t chain = 1; chain < kChains; ++chain) states[0][v].merge(states[chain][v]);
-      states[0][v].write(to + row->place * kSamples + v * kLanes, kStride);
-    }
-  }
-}
-
-template <class Rule>
-void sparse_columns(const SparseColumns& columns, const Entry* inputs, size_t count, float* accumulators) {
-  using Number = typename Rule::Number;
-  using Group = ColumnGroup<typename Rule::Weight>;
-  const Group* groups = static_cast<const Group*>(columns.groups);
-  const uint32_t* first = columns.first;
-  Number* const slots = reinterpret_cast<Number*>(accumulators);
-  for (const Entry* input = inputs; input < inputs + count; ++input) {
-    // A negative input sends each MAM product to the neuron's other accumulator.
-    const bool swaps = Rule::kMam && input->value < 0;
-    const Number x = static_cast<Number>(Rule::kMam ? __builtin_fabsf(input->value) : input->value);
-    const uint64_t flip = swaps ? 0x0001000100010001 : 0;
-    for (const Group *group = groups + first[input->index], *end = groups + first[input->index + 1]; group < end;
-         ++group) {
-      const uint64_t targets = load<uint64_t>(group->slot) ^ flip;
       MAMDEPLOY_UNROLL
-      for (size_t k = 0; k < kSparseGroup; ++k) {
-        Number& slot = slots[static_cast<uint16_t>(targets >> 16 * k)];
-        slot = Rule::update(slot, group->weight[k] * x);
+      for (size_t half = 0; half < kHalves; ++half) {
+        store(to + (row->place * kHalves + half) * kStride + v * kLanes, states[0][v].result(half));
       }
     }
   }
 }
 
-template <int kOdd>
-struct Alternate {
-  static constexpr int source(int lane) { return 2 * lane + kOdd; }
-};
-
-// Whole vectors: all three arrays have room for `count` rounded up.
-inline void join_extremes(float* accumulators, size_t count, const float* max_start, const float* min_start,
-                          bool int8) {
-  for (size_t offset = 0; offset < count; offset += kLanes) {
-    const Floats a = load(accumulators + 2 * offset), b = load(accumulators + 2 * offset + kLanes);
-    Floats up = shuffle<Alternate<0>>(a, b), down = shuffle<Alternate<1>>(a, b);
-    if (int8) up = __builtin_convertvector((Ints)up, Floats), down = __builtin_convertvector((Ints)down, Floats);
-    const Floats sum = max(up, load(max_start + offset)) + min(-down, load(min_start + offset));
-    store(accumulators + offset, int8 ? (Floats) __builtin_convertvector(sum, Ints) : sum);
+template <class Rule, class Column>
+void sparse_slices(const SparseSlice* slices, size_t count, const float* x, float* to) {
+  for (const SparseSlice* slice = slices; slice < slices + count; ++slice) {
+    const auto* weights = static_cast<const typename Rule::Weight*>(slice->weights);
+    const auto* columns = static_cast<const Column*>(slice->columns);
+    Rule state;
+    state.start(load(slice->max_start), load(slice->min_start));
+#pragma GCC unroll 2
+    for (size_t at = 0, end = slice->steps * kLanes; at < end; at += kLanes) {
+      state.add(load_weights(weights + at), gather(x, columns + at));
+    }
+    float results[kLanes];
+    store(results, state.result(0));
+    const uint32_t* neurons = slice->neurons;
+    MAMDEPLOY_UNROLL
+    for (size_t lane = 0; lane < kLanes; ++lane) to[neurons[lane]] = results[lane];
   }
 }
 

@@ -23,7 +23,8 @@ constexpr void add_sparse(KernelTable& table, Arithmetic arithmetic) {
   table.sparse_rows[arithmetic][1] = sparse_rows<Rule, 2>;
   table.sparse_rows[arithmetic][2] = sparse_rows<Rule, 3>;
   table.sparse_rows[arithmetic][3] = sparse_rows<Rule, 4>;
-  table.sparse_columns[arithmetic] = sparse_columns<Rule>;
+  table.sparse_slices[arithmetic][false] = sparse_slices<Rule, uint16_t>;
+  table.sparse_slices[arithmetic][true] = sparse_slices<Rule, uint32_t>;
 }
 
 // constexpr, so that loading the library runs no code of an instruction set that the CPU may lack.
@@ -39,13 +40,13 @@ constexpr KernelTable make_table(const char* name) {
   table.mam_tile = mam_tile;
   table.mam_block = mam_block;
   table.finish = finish;
-  table.centre = centre;
+  table.centre_as_float = centre<float>;
+  table.centre_as_int = centre<int32_t>;
   table.pair_samples = pair_samples;
   add_sparse<FloatSum>(table, kFloatSum);
   add_sparse<FloatMam>(table, kFloatMam);
   add_sparse<Int8Sum>(table, kInt8Sum);
   add_sparse<Int8Mam>(table, kInt8Mam);
-  table.join_extremes = join_extremes;
   table.int8_panel = int8_panel;
   table.sign = sign;
   table.binary = binary_kernels();
