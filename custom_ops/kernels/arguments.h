@@ -113,6 +113,16 @@ struct SparseSlice {
 // A binary layer's sums are [position][kBinaryChunk] floats, with room for a multiple of kBinaryRows positions.
 constexpr size_t kBinaryChunk = 128, kBinaryRows = 4;
 
+// How a layer with real inputs reads them.
+enum RealMode {
+  kSharedInputs,
+  // Depthwise: each lane has its own input.
+  kOwnInputs,
+  // A tap is three inputs, as the four sums a ± b ± c. A lane picks its sum and gives it the sign of a's weight.
+  kTriples,
+  kRealModes
+};
+
 // Input `tap` of patch p is origins[p][offsets[tap]].
 struct RealPatches {
   const float* const* origins;
@@ -129,6 +139,7 @@ struct PoolWindow {
 
 struct BinaryOutput {
   const float *scale, *offset;
+  const int8_t* signs;  // The scale again, where it is that of a threshold.
   size_t neurons;
   size_t square_pool;  // The side of every window, or 0 if they vary.
 };

@@ -36,8 +36,8 @@ class BandWriter {
     square_pool_ = down.size == across.size && !down.padded() && !across.padded() ? down.size : 0;
   }
 
-  void write(const float* sums, size_t first, size_t neurons) const {
-    const BinaryOutput output{&layer_.scale[first], &layer_.offset[first], neurons, square_pool_};
+  void write(const float* sums, const int8_t* signs, size_t first, size_t neurons) const {
+    const BinaryOutput output{&layer_.scale[first], &layer_.offset[first], signs + first, neurons, square_pool_};
     const auto finish = kernels_.binary.finish[layer_.threshold];
     if (layer_.y_channels_last) {
       const size_t offset = (first_pixel_ * layer_.neurons + first) * (layer_.threshold ? 1 : sizeof(float));
@@ -72,6 +72,7 @@ BinaryLayer::BinaryLayer(const KernelTable& kernels, BinaryDescription descripti
   // The epilogue reads whole vectors.
   layer_.scale.resize(layer_.neurons + kernels.lanes);
   layer_.offset.resize(layer_.neurons + kernels.lanes);
+  for (float scale : layer_.scale) signs_.push_back(scale < 0 ? -1 : 1);
   sums_ = (layer_.binarize == 0 || is_depthwise(layer_) ? make_real_sums : make_packed_sums)(kernels, layer_, weight);
 }
 
@@ -122,7 +123,7 @@ void BinaryLayer::run_image(BinaryImage x, void* y, const Threads& threads) cons
         float* const sums = scratch.reserve(round_up(band.positions(), kBinaryRows) * kBinaryChunk);
         const size_t first = chunk * kBinaryChunk, count = std::min(kBinaryChunk, per_pass - first);
         sums_->sum(patches, band, pass, first, count, sums);
-        writer.write(sums, pass * per_pass + first, count);
+        writer.write(sums, signs_.data(), pass * per_pass + first, count);
       });
     }
   });

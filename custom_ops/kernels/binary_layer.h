@@ -52,6 +52,7 @@ class BinaryLayer {
 
   const KernelTable& kernels_;
   BinaryDescription layer_;
+  std::vector<int8_t> signs_;
   std::unique_ptr<const PatchSums> sums_;
 };
 

@@ -61,6 +61,8 @@ class SparseLayer final : public Layer {
     const size_t inputs = layer_.inputs, neurons = layer_.neurons, vectors = divide_up(samples, samples_per_vector());
     thread_local Buffer<float> scratch;
     float* const lanes = scratch.reserve(inputs * vectors * kernels_.lanes);
+    // Before the transposition, for which this straight pass also fetches the samples.
+    const bool finite = layer_.int8() || kernels_.all_finite(static_cast<const float*>(x), samples * inputs);
     if (layer_.int8()) {
       kernels_.pair_samples(static_cast<const uint8_t*>(x), samples, inputs, layer_.x_zero, lanes,
                             vectors * kernels_.lanes);
@@ -77,7 +79,7 @@ class SparseLayer final : public Layer {
         kernels_.finish(layer_.epilogue, by_sample + sample * kWindow, first, count, output_row(y, sample));
       }
     });
-    if (layer_.int8() || kernels_.all_finite(lanes, inputs * stride)) return;
+    if (finite) return;
     for (size_t sample = 0; sample < samples; ++sample) {
       poison_if_non_finite(static_cast<const float*>(x) + sample * inputs, output_row(y, sample));
     }

@@ -19,8 +19,10 @@ struct BinaryKernels {
   void (*prepare_rows)(const uint8_t* rows, size_t stride, size_t count, size_t bits, uint8_t* to);
   void (*panel)(const uint8_t* panel, size_t neurons, const uint8_t* rows, size_t count, size_t bits, float* to);
 
-  // By [depthwise]. `shift` moves every input along.
-  void (*real_chunk[2])(const float* weights, size_t neurons, const RealPatches&, size_t shift, float* to);
+  // Weights are [panel][tap][2 vectors] of ±1; for triples, two vectors of choices follow those of each tap.
+  // `first` is the first neuron, and so the first input of a depthwise layer.
+  // Triples are null where the CPU cannot pick within a vector.
+  void (*real_chunk[kRealModes])(const float* weights, size_t neurons, const RealPatches&, size_t first, float* to);
   // Whole vectors.
   void (*add_scaled)(const float* values, float factor, size_t count, float* to);
   // By [threshold]. Writes the neurons of each window, `y_stride` elements apart.

@@ -123,11 +123,12 @@ const Registered dense("binary dense", 150, [](const KernelTable& kernels, Rando
   return Case(random, layer, {1, 1}, samples).check(kernels, true);
 });
 
-const Registered convolution("binary convolution", 200, [](const KernelTable& kernels, Random& random) {
+const Registered convolution("binary convolution", 300, [](const KernelTable& kernels, Random& random) {
   BinaryDescription layer{};
   const bool depthwise = random() % 5 == 0;
   layer.groups = depthwise ? awkward_size(random, 130) : pick(random, {1, 1, 1, 2, 3});
-  layer.channels = layer.groups * (depthwise ? 1 : pick(random, {1, 3, 8, 31, 32, 33, 48, 63, 64, 65, 128, 129}));
+  layer.channels =
+      layer.groups * (depthwise ? 1 : pick(random, {1, 1, 2, 3, 3, 8, 31, 32, 33, 48, 63, 64, 65, 128, 129}));
   layer.neurons = layer.groups * (depthwise ? 1 : awkward_size(random, layer.channels > 8 ? 9 : 130));
   layer.pad_value = pick(random, {-1, 0, 0, 1});
   layer.x_channels_last = random() % 2, layer.y_channels_last = random() % 2;

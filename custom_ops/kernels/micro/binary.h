@@ -1,7 +1,8 @@
-// What surrounds the binary dot product: packing signs, layers with real inputs, pooling and thresholds.
+// What surrounds the binary dot product: packing signs, pooling and thresholds.
 #pragma once
 
 #include "kernels/arguments.h"
+#include "kernels/micro/binary_real.h"
 #include "kernels/micro/finish.h"
 
 #if defined(MAMDEPLOY_ISA_avx2) || defined(MAMDEPLOY_ISA_avx512bw)
@@ -80,85 +81,64 @@ void pack_channels_first(const void* image, size_t pixels, size_t channels, uint
   }
 }
 
-// Sums of real inputs under weights of ±1, held as floats. In a depthwise layer each lane has its own input.
-template <size_t kRows, size_t kVectors, bool kDepthwise>
-MAMDEPLOY_INLINE void sum_patches(const float* weights, const RealPatches& patches, size_t first, size_t shift,
-                                  float* to) {
-  const size_t taps = patches.taps;
-  const float* origins[kRows];
-  MAMDEPLOY_UNROLL
-  for (size_t row = 0; row < kRows; ++row) origins[row] = patches.origins[first + row] + shift;
-  Floats sums[kRows][kVectors] = {};
-  for (size_t tap = 0; tap < taps; ++tap) {
-    const size_t offset = patches.offsets[tap];
-    MAMDEPLOY_UNROLL
-    for (size_t row = 0; row < kRows; ++row) {
-      MAMDEPLOY_UNROLL
-      for (size_t v = 0; v < kVectors; ++v) {
-        const Floats x = kDepthwise ? load(origins[row] + offset + v * kLanes) : splat(origins[row][offset]);
-        sums[row][v] = multiply_add(x, load(weights + ((v / 2 * taps + tap) * 2 + v % 2) * kLanes), sums[row][v]);
-      }
-    }
-  }
-  MAMDEPLOY_UNROLL
-  for (size_t i = 0; i < kRows * kVectors; ++i) {
-    store(to + (first + i / kVectors) * kBinaryChunk + i % kVectors * kLanes, sums[i / kVectors][i % kVectors]);
-  }
-}
-
-template <bool kDepthwise>
-void real_chunk(const float* weights, size_t neurons, const RealPatches& patches, size_t shift, float* to) {
-  constexpr size_t kRows = 6, kPanel = 2 * kLanes;
-  const size_t whole = patches.count / kRows * kRows;
-  const auto shift_of = [&](size_t neuron) { return shift + (kDepthwise ? neuron : 0); };
-  for (size_t neuron = 0; neuron < neurons; neuron += kPanel) {
-    for (size_t row = 0; row < whole; row += kRows) {
-      sum_patches<kRows, 2, kDepthwise>(weights + neuron * patches.taps, patches, row, shift_of(neuron), to + neuron);
-    }
-  }
-  // A lone row takes four panels at once, or each sum would wait for the last.
-  for (size_t neuron = 0; neuron < neurons;) {
-    const bool wide = neuron + 3 * kPanel < neurons;
-    for (size_t row = whole; row < patches.count; ++row) {
-      const float* panel = weights + neuron * patches.taps;
-      if (wide) {
-        sum_patches<1, 8, kDepthwise>(panel, patches, row, shift_of(neuron), to + neuron);
-      } else {
-        sum_patches<1, 2, kDepthwise>(panel, patches, row, shift_of(neuron), to + neuron);
-      }
-    }
-    neuron += wide ? 4 * kPanel : kPanel;
-  }
-}
-
 inline void add_scaled(const float* values, float factor, size_t count, float* to) {
   for (size_t i = 0; i < count; i += kLanes) store(to + i, multiply_add(load(values + i), splat(factor), load(to + i)));
+}
+
+using Chars = int8_t __attribute__((vector_size(kVectorBytes)));
+
+// Four masks of lanes as one mask of bytes.
+MAMDEPLOY_INLINE Chars narrow(Ints a, Ints b, Ints c, Ints d) {
+#if defined(MAMDEPLOY_ISA_avx2)
+  const __m256i bytes =
+      _mm256_packs_epi16(_mm256_packs_epi32((__m256i)a, (__m256i)b), _mm256_packs_epi32((__m256i)c, (__m256i)d));
+  return (Chars)_mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+#elif defined(MAMDEPLOY_ISA_sse2)
+  return (Chars)_mm_packs_epi16(_mm_packs_epi32((__m128i)a, (__m128i)b), _mm_packs_epi32((__m128i)c, (__m128i)d));
+#elif defined(MAMDEPLOY_ISA_neon)
+  return vuzp1q_s8((Chars)vuzp1q_s16((Shorts)a, (Shorts)b), (Chars)vuzp1q_s16((Shorts)c, (Shorts)d));
+#else
+  const auto bits = [](Ints mask) -> uint64_t { return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask); };
+  return (Chars)_mm512_movm_epi8(bits(a) | bits(b) << 16 | bits(c) << 32 | bits(d) << 48);
+#endif
 }
 
 template <bool kThreshold, size_t kSize>
 MAMDEPLOY_INLINE void finish_windows(const BinaryOutput& output, const float* sums, const PoolWindow* windows,
                                      size_t count, size_t row_stride, void* y, size_t y_stride) {
   const float *scale = output.scale, *offset = output.offset;
+  const int8_t* signs = output.signs;
   const size_t neurons = output.neurons;
   for (size_t index = 0; index < count; ++index) {
     const float* corner = sums + windows[index].first * kBinaryChunk;
     const size_t height = kSize ? kSize : windows[index].height, width = kSize ? kSize : windows[index].width;
-    in_vectors(neurons, [&](size_t i, size_t n) MAMDEPLOY_INLINE_LAMBDA {
+    const auto pooled = [&](size_t i) MAMDEPLOY_INLINE_LAMBDA {
       Floats highest = load(corner + i);
       for (size_t row = 0; row < height; ++row) {
         for (size_t column = row == 0; column < width; ++column) {
           highest = max(highest, load(corner + (row * row_stride + column) * kBinaryChunk + i));
         }
       }
-      if constexpr (kThreshold) {
-        // The bytes of +1 and -1 differ by 0xfe.
-        const Ints negative = (highest >= load(offset + i)) == (load(scale + i) < 0.0f);
-        const Bytes bytes = low_bytes((negative & 0xfe) | 1);
-        std::memcpy(static_cast<int8_t*>(y) + index * y_stride + i, &bytes, n);
-      } else {
-        store_first(static_cast<float*>(y) + index * y_stride + i, n, highest * load(scale + i) + load(offset + i));
+      return highest;
+    };
+    if constexpr (kThreshold) {
+      int8_t* const to = static_cast<int8_t*>(y) + index * y_stride;
+      const auto reached = [&](size_t i) MAMDEPLOY_INLINE_LAMBDA { return pooled(i) >= load(offset + i); };
+      size_t i = 0;
+      for (; i + kVectorBytes <= neurons; i += kVectorBytes) {
+        const Chars mask = narrow(reached(i), reached(i + kLanes), reached(i + 2 * kLanes), reached(i + 3 * kLanes));
+        // The bytes of +1 and -1 differ by -2.
+        store(to + i, load<Chars>(signs + i) ^ (~mask & -2));
       }
-    });
+      in_vectors(neurons - i, [&](size_t past, size_t n) MAMDEPLOY_INLINE_LAMBDA {
+        const Bytes bytes = load<Bytes>(signs + i + past) ^ low_bytes(~reached(i + past) & 0xfe);
+        std::memcpy(to + i + past, &bytes, n);
+      });
+    } else {
+      in_vectors(neurons, [&](size_t i, size_t n) MAMDEPLOY_INLINE_LAMBDA {
+        store_first(static_cast<float*>(y) + index * y_stride + i, n, pooled(i) * load(scale + i) + load(offset + i));
+      });
+    }
   }
 }
 
@@ -193,8 +173,11 @@ constexpr BinaryKernels binary_kernels() {
   kernels.place_neuron = place_binary_neuron;
   kernels.prepare_rows = prepare_binary_rows;
   kernels.panel = binary_panel;
-  kernels.real_chunk[false] = real_chunk<false>;
-  kernels.real_chunk[true] = real_chunk<true>;
+  kernels.real_chunk[kSharedInputs] = real_chunk<kSharedInputs>;
+  kernels.real_chunk[kOwnInputs] = real_chunk<kOwnInputs>;
+#if defined(MAMDEPLOY_HAS_TRIPLES)
+  kernels.real_chunk[kTriples] = real_chunk<kTriples>;
+#endif
   kernels.add_scaled = add_scaled;
   kernels.finish[false] = finish_binary<false>;
   kernels.finish[true] = finish_binary<true>;
