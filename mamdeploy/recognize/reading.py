@@ -24,7 +24,7 @@ _EAGER_BYTES = 4096
 
 
 def read(source: Path | onnx.ModelProto) -> ir.Model:
-    proto, folder = (source, None) if isinstance(source, onnx.ModelProto) else (_parse(source), source.parent)
+    proto, file = (source, None) if isinstance(source, onnx.ModelProto) else (_parse(source), source)
     if not proto.HasField("graph") or not proto.graph.output:
         raise ModelError("it is not an ONNX model, or is truncated: it holds no graph with outputs")
     if not proto.opset_import:
@@ -39,9 +39,9 @@ def read(source: Path | onnx.ModelProto) -> ir.Model:
     except ValueError as error:
         raise ModelError("its graph has a cycle") from error
     stored = (tensor for tensor in initializer_tensors(model) if isinstance(tensor, ir.ExternalTensor))
-    model.meta[_EXTERNAL_FILES] = {folder / tensor.location for tensor in stored} if folder else set()
+    model.meta[_EXTERNAL_FILES] = {file.parent / tensor.location for tensor in stored} if file else set()
     for graph in (model.graph, *(function.graph for function in model.functions.values())):
-        _detach_tensors(graph, folder)
+        _detach_tensors(graph, file)
     return model
 
 
@@ -117,24 +117,24 @@ def _check_text(names: Iterable[object]) -> None:
         raise ModelError("it is corrupt: a name in it is not UTF-8 text")
 
 
-def _detach_tensors(root: ir.Graph, folder: Path | None) -> None:
+def _detach_tensors(root: ir.Graph, file: Path | None) -> None:
     for graph in (root, *root.subgraphs()):
         for value in graph.initializers.values():
             assert value.const_value is not None
-            value.const_value = _detached(value.const_value, folder)
+            value.const_value = _detached(value.const_value, file)
         for node in graph:
             for name, attribute in list(node.attributes.items()):
                 if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
-                    node.attributes[name] = ir.AttrTensor(name, _detached(attribute.as_tensor(), folder))
+                    node.attributes[name] = ir.AttrTensor(name, _detached(attribute.as_tensor(), file))
 
 
-def _detached(tensor: ir.TensorProtocol, folder: Path | None) -> ir.TensorProtocol:
+def _detached(tensor: ir.TensorProtocol, file: Path | None) -> ir.TensorProtocol:
     """A tensor backed by a proto renames that proto with itself, and copies its data on every read."""
     try:
         if min(tensor.shape.numpy(), default=0) < 0 or tensor.dtype == ir.DataType.UNDEFINED:
             raise ModelError(f"tensor {tensor.name!r} has a negative size or no element type")
         if isinstance(tensor, ir.ExternalTensor):
-            _locate(tensor, folder)
+            tensor = _located(tensor, file)
             if tensor.nbytes > _EAGER_BYTES:
                 return tensor
             array = tensor.numpy().copy()
@@ -146,13 +146,14 @@ def _detached(tensor: ir.TensorProtocol, folder: Path | None) -> ir.TensorProtoc
         raise ModelError(f"the data of tensor {tensor.name!r} is unusable: {root_cause(error)}") from error
 
 
-def _locate(tensor: ir.ExternalTensor, folder: Path | None) -> None:
+def _located(tensor: ir.ExternalTensor, file: Path | None) -> ir.ExternalTensor:
     subject = f"the external data {str(tensor.location)!r} of tensor {tensor.name!r}"
-    if folder is None:
+    if file is None:
         raise ModelError(f"{subject} is not loaded; pass the model's path instead")
-    folder = folder.resolve()
-    path = (folder / tensor.location).resolve()
-    if Path(tensor.location).is_absolute() or not path.is_relative_to(folder):
+    path = (file.parent / tensor.location).resolve()
+    # In Hugging Face's cache, the model and its data are both links into one other folder.
+    folder = next((f for f in (file.parent.resolve(), file.resolve().parent) if path.is_relative_to(f)), None)
+    if folder is None or Path(tensor.location).is_absolute():
         raise ModelError(f"{subject} lies outside the model's folder")
     if not path.is_file():
         raise ModelError(f"{subject} is missing; it belongs beside the model")
@@ -161,7 +162,11 @@ def _locate(tensor: ir.ExternalTensor, folder: Path | None) -> None:
         raise ModelError(f"{subject} has an offset or length that does not fit the tensor")
     if path.stat().st_size < offset + tensor.nbytes:
         raise ModelError(f"{subject} is truncated: {offset + tensor.nbytes} bytes are needed")
-    tensor.base_dir = folder
+    location, shape = path.relative_to(folder), ir.Shape(tensor.shape.numpy())
+    tensor = ir.ExternalTensor(
+        location, tensor.offset, tensor.length, tensor.dtype, shape=shape, name=tensor.name or "", base_dir=folder
+    )
     # Mapping reads nothing, but makes onnx_ir's own objections (to links, say) surface now.
     tensor.numpy()
     tensor.release()
+    return tensor
