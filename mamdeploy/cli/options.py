@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Sequence
+import signal
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -56,6 +59,18 @@ def compression_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """Make the signals that would end the process remove its drafts first. Ignored ones, as under nohup, stay so."""
+    numbers = [n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN]
+    earlier = {n: signal.signal(n, lambda number, _frame: sys.exit(128 + number)) for n in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
 def reported(command: Callable[..., object]) -> Callable[..., None]:
     """Print what `command` returns as tables or JSON, and turn its errors into one message and an exit status."""
 
@@ -65,7 +80,8 @@ def reported(command: Callable[..., object]) -> Callable[..., None]:
         from mamdeploy.cli.text import plain, to_json
 
         try:
-            report = command(**arguments)
+            with _unwinding_on_signals():
+                report = command(**arguments)
         except (MamdeployError, MemoryError) as error:
             message = plain(str(error) or "out of memory")
             if as_json:

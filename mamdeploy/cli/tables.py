@@ -74,6 +74,14 @@ def _samples(comparison: Comparison) -> str:
     return f"{comparison.samples:,} {comparison.data} sample{'s' * (comparison.samples != 1)}"
 
 
+def _near_ties(comparison: Comparison) -> None:
+    if comparison.near_ties:
+        _line(
+            f"Near ties: {comparison.near_ties:,} of {sum(x.values for x in comparison.outputs):,} output values "
+            "differ because rounding tipped a sign, a quantiser or a choice the other way."
+        )
+
+
 def _export(report: ExportReport) -> None:
     before, after, check = report.before, report.after, report.verification
     _layers(report.layers, report.not_recognized)
@@ -99,6 +107,7 @@ def _export(report: ExportReport) -> None:
     if report.compression.lossless:
         largest = max(output.max_error for output in check.outputs)
         _line(f"Verified against the source on {_samples(check)}: largest difference {largest:.3g}.")
+        _near_ties(check)
     else:
         _losses(report.compression, check)
     _line(f"Wrote {report.output}")
@@ -177,6 +186,7 @@ def _validate(report: ValidateReport) -> None:
     if check.accuracy is not None:
         _line(f"Accuracy: {check.reference_accuracy:.2f}% (reference), {check.accuracy:.2f}% (candidate)")
     _line(f"{'Passed' if report.passed else 'FAILED'} on {_samples(check)}: {report.verdict}.")
+    _near_ties(check)
 
 
 def _run(report: RunReport) -> None:

@@ -13,6 +13,7 @@ from mamdeploy import ops
 from mamdeploy.api import exporting
 from mamdeploy.api.sources import Source
 from mamdeploy.api.verification import verify
+from mamdeploy.cli.tables import show
 from mamdeploy.errors import VerificationError
 from mamdeploy.writers import write_onnx
 
@@ -141,15 +142,19 @@ def test_an_ending_does_not_hide_a_wrong_layer(ending, rng, tmp_path, fails):
 
 
 @pytest.mark.parametrize("ending", ["ArgMax", "TopK", "Sign", "Cast", "Quant"])
-def test_a_tie_that_rounding_tips_is_no_fault(ending, rng, tmp_path, monkeypatch):
+def test_a_tie_that_rounding_tips_is_no_fault(ending, rng, tmp_path, monkeypatch, capsys):
     sabotage(monkeypatch, "bias", add([-1e-6, 1e-6], [2, 3]))
     model = ending_in(ending, np.eye(4, dtype=np.float32), [1, 1, 1, 1])
     x = np.float32([[0, 0, 0, 0], [-1, 2, -1, -1], [0, 2, -0.25, -0.75]])
-    check = mamdeploy.export(model, tmp_path / "out.onnx", data=x).verification
+    exported = mamdeploy.export(model, tmp_path / "out.onnx", data=x)
+    check = exported.verification
     assert check.equal
     assert check.near_ties > 0
     report = mamdeploy.validate(model, tmp_path / "out.onnx", x)
     assert (report.passed, report.comparison.near_ties) == (True, check.near_ties)
+    show(exported)
+    show(report)
+    assert capsys.readouterr().out.count(f"Near ties: {check.near_ties} of") == 2
 
 
 def test_layers_after_a_tipped_quantiser_are_still_checked(rng, fails):
