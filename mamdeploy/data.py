@@ -6,14 +6,14 @@ import os
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 
 from mamdeploy.errors import DataError
-from mamdeploy.graph import Array, TensorSpec, format_shape
+from mamdeploy.graph import Array, TensorSpec, first_axis_recurs, format_shape
 
 DataSource: TypeAlias = str | os.PathLike[str] | Array | Mapping[str, Array]
 
@@ -30,14 +30,21 @@ class Samples:
     # Whether the model has a sample axis. If not, each sample is the whole input of one run.
     batched: bool = True
     generated: bool = False
+    # The most samples that a call may get, where the user's shapes say so.
+    most_at_once: int | None = None
 
     def __len__(self) -> int:
         return len(next(iter(self.arrays.values()))) if self.arrays else 1
 
+    @property
+    def elements(self) -> int:
+        """Of one sample, over all inputs."""
+        return sum(array[:1].size for array in self.arrays.values())
+
     def take(self, index: slice | Array) -> Samples:
         arrays = {name: array[index] for name, array in self.arrays.items()}
         labels = None if self.labels is None else self.labels[index]
-        return Samples(arrays, labels, self.batched, self.generated)
+        return replace(self, arrays=arrays, labels=labels)
 
     def spread(self, most: int) -> Samples:
         """At most `most` samples, evenly spaced, since files are often sorted by class."""
@@ -52,23 +59,24 @@ def load_samples(source: DataSource, inputs: Sequence[TensorSpec], *, finite: bo
     """Read `source` and give each input its type and shape. Values are never rescaled."""
     stored = _read(source, {spec.name for spec in inputs} | {*INPUT_NAMES, *LABEL_NAMES})
     keys = {spec.name: _key_for(spec, stored, alone=len(inputs) == 1) for spec in inputs}
-    arrays = {spec.name: _with_type(np.asarray(stored[keys[spec.name]]), spec, finite) for spec in inputs}
+    arrays = {spec.name: _with_type(_array(stored, keys[spec.name]), spec, finite) for spec in inputs}
 
     fitted = {spec.name: _as_batch(arrays[spec.name], spec) for spec in inputs}
     counts = {None if array is None else len(array) for array in fitted.values()}
-    if None not in counts and len(counts) == 1:
+    if None not in counts and len(counts) == 1 and not first_axis_recurs(inputs):
         samples = {name: array for name, array in fitted.items() if array is not None}
         batched = True
     else:
         samples, batched = _as_whole_runs(arrays, inputs), False
-    if any(array.size == 0 for array in samples.values()):
+    result = Samples(samples, None, batched)
+    # One input may be empty, as a decoder's cache is at first.
+    if inputs and result.elements == 0:
         raise DataError("the data holds no samples")
 
     label_key = next((key for key in LABEL_NAMES if key in stored and key not in keys.values()), None)
-    result = Samples(samples, None, batched)
     if label_key is None:
         return result
-    return Samples(samples, _checked_labels(np.asarray(stored[label_key]), label_key, len(result)), batched)
+    return replace(result, labels=_checked_labels(_array(stored, label_key), label_key, len(result)))
 
 
 def _read(source: DataSource, wanted: set[str]) -> Mapping[str, Array | None]:
@@ -90,6 +98,13 @@ def _read(source: DataSource, wanted: set[str]) -> Mapping[str, Array | None]:
         raise DataError(f"cannot read {path}: it is not a whole .npz or .npy file of numeric arrays") from error
 
 
+def _array(stored: Mapping[str, Array | None], key: str) -> Array:
+    try:
+        return np.asarray(stored[key])
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise DataError(f"the data for {key!r} is not an array: {error}") from error
+
+
 def _key_for(spec: TensorSpec, stored: Mapping[str, object], alone: bool) -> str:
     only = [key for key in stored if len(stored) == 1 and key not in LABEL_NAMES]
     names = [spec.name, *INPUT_NAMES] if alone else [spec.name]
@@ -102,10 +117,11 @@ def _key_for(spec: TensorSpec, stored: Mapping[str, object], alone: bool) -> str
 
 def _with_type(array: Array, spec: TensorSpec, finite: bool) -> Array:
     dtype = np.dtype(spec.dtype)
-    if dtype.kind == "O" and array.dtype.kind in "OU":
-        return array.astype(object)
-    if array.dtype.kind not in ("biuf" if dtype.kind == "f" else "biu"):
-        raise DataError(f"input {spec.name!r} takes {dtype}, but the data is {array.dtype}")
+    if dtype.kind == "O" and array.dtype.kind in "OSU":
+        return (np.char.decode(array, errors="replace") if array.dtype.kind == "S" else array).astype(object)
+    if array.dtype.kind not in {"f": "biuf", "O": ""}.get(dtype.kind, "biu"):
+        wanted = "strings" if dtype.kind == "O" else dtype
+        raise DataError(f"input {spec.name!r} takes {wanted}, but the data is {array.dtype}")
     with np.errstate(over="ignore"):
         converted = array.astype(dtype, copy=False)
     if dtype.kind != "f":
@@ -129,7 +145,7 @@ def _fit(array: Array, sample: Sequence[int | str | None]) -> Array | None:
     if fits(array.shape, sample):
         return array[None]
     sizes = [size for size in sample if isinstance(size, int)]
-    if len(sizes) == len(sample):
+    if len(sizes) == len(sample) and all(sizes):
         for shape in (array.shape[1:], array.shape):
             if [size for size in shape if size != 1] == [size for size in sizes if size != 1]:
                 return array.reshape(-1, *sizes)

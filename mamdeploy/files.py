@@ -21,6 +21,22 @@ def packaged(relative: str) -> Path:
 
 
 @contextmanager
+def temporary_writes() -> Iterator[None]:
+    """Blames the temporary folder, and not the user's output, for a write that fails."""
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(f"cannot write a temporary file: {error.strerror or error}; TMPDIR sets where") from error
+
+
+@contextmanager
+def temporary_path() -> Iterator[Path]:
+    """Where to write a model, alone in a folder."""
+    with temporary_writes(), tempfile.TemporaryDirectory(prefix="mamdeploy-") as folder:
+        yield Path(folder, "model.onnx")
+
+
+@contextmanager
 def staged(target: Path, sources: Iterable[Path] = ()) -> Iterator[Path]:
     """Yield a path to write in place of `target`, which is replaced only if the block succeeds.
 

@@ -47,6 +47,12 @@ class TensorSpec:
         return self.shape is None or len(self.shape) > 1 or (len(self.shape) == 1 and self.fixed_batch is None)
 
 
+def first_axis_recurs(inputs: Sequence[TensorSpec]) -> bool:
+    """Whether an input's axis 0 is also a later axis, as in `[nodes, nodes]`. Then it cannot be cut into batches."""
+    later = {dim for spec in inputs for dim in (spec.shape or ())[1:] if isinstance(dim, str)}
+    return any(spec.shape[0] in later for spec in inputs if spec.shape)
+
+
 def constant(value: ir.Value | None) -> Array | None:
     """The array behind an initializer or a Constant node, else None."""
     if value is None or value.is_graph_input():
@@ -102,7 +108,8 @@ def dims(value: ir.Value) -> tuple[Dim, ...] | None:
     """The shape of `value` in plain Python terms, or None where even the rank is unknown."""
     if value.shape is None:
         return None
-    return tuple(dim if isinstance(dim, int) else dim.value for dim in value.shape)
+    # Some exporters write a dynamic axis as -1.
+    return tuple((dim if dim >= 0 else None) if isinstance(dim, int) else dim.value for dim in value.shape)
 
 
 def format_shape(shape: Sequence[Dim] | None) -> str:

@@ -78,6 +78,7 @@ def _benchmark(
     if fixed not in (None, size):
         raise UsageError(f"{source.name} takes a batch of exactly {fixed}, not {size}")
     samples = source.samples(data, shapes, _ROTATED_SAMPLES, at_least=size)
+    size = size if samples.batched else 1
     feeds = rotating_feeds(samples, size)
     kernel = instruction_set() if ops.custom_nodes(source.model) else None
     timing = measure(source.file, source.name, feeds, threads, True, seconds)
@@ -95,7 +96,7 @@ def _benchmark(
 
 def rotating_feeds(samples: Samples, size: int) -> list[dict[str, Array]]:
     """Different batches of `size`, repeating samples if there are too few."""
-    if size * sum(array[0].size for array in samples.arrays.values()) > MOST_ELEMENTS:
+    if size * samples.elements > MOST_ELEMENTS:
         raise UsageError(f"a batch of {size} would hold over {MOST_ELEMENTS:,} values")
     count = max(1, min(len(samples), _ROTATED_SAMPLES) // size)
     return [feeds_of(samples.take(np.arange(i * size, (i + 1) * size) % len(samples))) for i in range(count)]

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -14,7 +11,7 @@ import onnx_ir as ir
 from mamdeploy import ops
 from mamdeploy.api.benchmarking import rotating_feeds
 from mamdeploy.data import Samples
-from mamdeploy.errors import OutputError
+from mamdeploy.files import temporary_path
 from mamdeploy.graph import tidy
 from mamdeploy.runtime.runner import Runner, fixed_batch
 from mamdeploy.runtime.tapping import save_lightly
@@ -29,16 +26,6 @@ class Footprint:
     bytes: int
     # The median for one call on the smallest batch, on one thread.
     latency_us: float
-
-
-@contextmanager
-def temporary_path() -> Iterator[Path]:
-    """Where to write a model, alone in a folder."""
-    try:
-        with tempfile.TemporaryDirectory(prefix="mamdeploy-") as folder:
-            yield Path(folder, "model.onnx")
-    except OSError as error:
-        raise OutputError(f"cannot write a temporary model: {error.strerror or error}; TMPDIR sets where") from error
 
 
 def load(model: ir.Model) -> Runner:

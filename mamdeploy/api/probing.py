@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -10,10 +9,11 @@ from pathlib import Path
 import onnx_ir as ir
 
 from mamdeploy import ops
+from mamdeploy.files import temporary_path
 from mamdeploy.recognize.loading import inline_functions
 from mamdeploy.recognize.reading import read
 from mamdeploy.runtime.runner import Runner, executor
-from mamdeploy.runtime.tapping import save_lightly, tap
+from mamdeploy.runtime.tapping import save_lightly, seed, tap
 
 
 def probe(
@@ -25,11 +25,14 @@ def probe(
     kernels: bool = True,
     optimize: bool = True,
 ) -> Runner:
-    """A runner like `interface` for `file`, which also gives `taps` and `cuts`, and must be fed `cuts`."""
+    """A runner like `interface` for `file`, which also gives `taps` and `cuts`, and must be fed `cuts`.
+
+    Its random nodes are seeded, so that it can be compared with another.
+    """
     outputs = list(dict.fromkeys([*interface.outputs, *taps, *(cuts or {})]))
-    with tempfile.TemporaryDirectory(prefix="mamdeploy-") as folder:
-        if cuts or len(outputs) > len(interface.outputs):
-            file = _tapped_copy(file, outputs, cuts or {}, Path(folder, "model.onnx"))
+    with temporary_path() as copy:
+        if cuts or interface.is_random or not set(outputs) <= set(interface.outputs):
+            file = _tapped_copy(file, outputs, cuts or {}, copy)
         execute = executor(file, interface.name, outputs, kernels=kernels, optimize=optimize)
     return replace(interface, outputs=outputs, execute=execute)
 
@@ -40,6 +43,7 @@ def _tapped_copy(file: Path, taps: Iterable[str], cuts: Mapping[str, ir.DataType
         inline_functions(model)
         ops.attach_bodies(model)
     tap(model, taps, cuts)
+    seed(model)
     save_lightly(model, copy)
     # A graph is full of cycles, so its weights would otherwise outlive this call.
     for value in model.graph.initializers.values():

@@ -18,6 +18,7 @@ from mamdeploy.api.catalogue import locate
 from mamdeploy.api.probing import probe
 from mamdeploy.data import DataSource, Samples, load_samples
 from mamdeploy.errors import UsageError
+from mamdeploy.files import temporary_writes
 from mamdeploy.graph import initializer_tensors
 from mamdeploy.recognize import external_files, load_model
 from mamdeploy.recognize.loading import SourceTensors, source_tensors
@@ -27,7 +28,7 @@ from mamdeploy.runtime.generate import Shapes, generate_samples, scaled_to_exerc
 from mamdeploy.runtime.runner import Runner, input_specs
 from mamdeploy.runtime.steps import quantizes
 from mamdeploy.runtime.stepwise import Stepper, can_step
-from mamdeploy.runtime.tapping import save_lightly
+from mamdeploy.runtime.tapping import save_lightly, seed
 from mamdeploy.writers import write_onnx
 
 ModelSource: TypeAlias = str | os.PathLike[str] | onnx.ModelProto
@@ -74,11 +75,12 @@ class Source:
         scratch = _Scratch()
         if isinstance(model, onnx.ModelProto):
             name, loaded, data, files = "the model", load_model(model), None, set()
-            original = scratch.path("original.onnx")
-            if _weights(loaded) > _LARGE_MODEL_WEIGHTS:
-                save_lightly(read(model), original)
-            else:
-                original.write_bytes(model.SerializeToString())
+            with temporary_writes():
+                original = scratch.path("original.onnx")
+                if _weights(loaded) > _LARGE_MODEL_WEIGHTS:
+                    save_lightly(read(model), original)
+                else:
+                    original.write_bytes(model.SerializeToString())
         elif isinstance(model, str | os.PathLike):
             original, data = locate(model)
             name, loaded = os.fspath(model), load_model(original)
@@ -88,8 +90,9 @@ class Source:
         size = sum(file.stat().st_size for file in files or original.parent.iterdir())
         file = original
         if was_lowered(loaded):
-            file = scratch.path("lowered.onnx")
-            write_onnx(loaded, file)
+            with temporary_writes():
+                file = scratch.path("lowered.onnx")
+                write_onnx(loaded, file)
         facts = _weights(loaded), source_tensors(loaded), Runner.interface(loaded, name)
         return cls(name, file, loaded, data, files, size, *facts, original, scratch)
 
@@ -112,12 +115,13 @@ class Source:
         return scaled_to_exercise(samples, probe(self.file, self.interface, [first]), first)
 
     def runner(self) -> Runner:
-        """Runs `file`."""
-        return probe(self.file, self.interface)
+        """Runs `file` as it is, random nodes included."""
+        return probe(self.file, replace(self.interface, is_random=False))
 
     def reference(self, taps: Sequence[str] = (), *, optimize: bool = True) -> Runner:
         """Runs the user's model with as little of ours as possible, and also gives its tensors named in `taps`."""
         if self.file != self._original and can_step(model := read(self._original)):
+            seed(model)
             outputs = list(dict.fromkeys([*self.interface.outputs, *taps]))
             return replace(self.interface, outputs=outputs, execute=Stepper(model, outputs, self.name))
         return probe(self.file, self.interface, taps, optimize=optimize)

@@ -14,7 +14,7 @@ from mamdeploy.api.sources import ModelSource, Source, data_files
 from mamdeploy.compress import SCORES, Compressor, Probe, Progress, Settings, parse_share, split_samples
 from mamdeploy.data import DataSource, Samples
 from mamdeploy.errors import UsageError
-from mamdeploy.files import staged
+from mamdeploy.files import staged, temporary_path
 from mamdeploy.recognize import recognize
 from mamdeploy.runtime.compare import Classes, compare
 from mamdeploy.runtime.runner import Runner
@@ -84,7 +84,7 @@ def sweep(
         for name, share, kept, pruned in _models(
             source.model, plans, shares, Probe(drafts.load, progress), calibration
         ):
-            with drafts.temporary_path() as path:
+            with temporary_path() as path:
                 choose_storage(pruned)
                 write_onnx(pruned, path)
                 runner, size = Runner.onnxruntime(path, pruned, "the pruned model"), drafts.written_bytes(path)

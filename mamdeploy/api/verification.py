@@ -8,6 +8,7 @@ from pathlib import Path
 
 from mamdeploy import ops
 from mamdeploy.api.arithmetic import arithmetic_fault
+from mamdeploy.api.probing import probe
 from mamdeploy.api.segments import Cut, find_cuts, first_fault, source_for
 from mamdeploy.api.sources import Source
 from mamdeploy.data import Samples
@@ -15,7 +16,7 @@ from mamdeploy.errors import VerificationError
 from mamdeploy.graph import dims, tidy
 from mamdeploy.runtime.compare import Classes, Comparison, compare, compare_outputs
 from mamdeploy.runtime.generate import DEFAULT_AXIS
-from mamdeploy.runtime.runner import Runner
+from mamdeploy.runtime.runner import Runner, fixed_batch
 
 _NAME = "the exported model"
 
@@ -41,7 +42,8 @@ def affordable(source: Source, samples: Samples, cuts: Sequence[Cut] = ()) -> Sa
     """As many of `samples` as a check against the source can take in seconds."""
     values = sum(_values_a_sample(cut) for cut in cuts)
     most = min(_MOST_SAMPLES, _MOST_PRODUCTS // max(source.weights, 1), _MOST_VALUES // max(values, 1))
-    return samples.spread(max(_FEWEST_SAMPLES, most))
+    count, batch = max(_FEWEST_SAMPLES, most), fixed_batch(source.interface.inputs) if samples.batched else None
+    return samples.spread(count + -count % (batch or 1))
 
 
 def _values_a_sample(cut: Cut) -> int:
@@ -59,7 +61,7 @@ def _verify_lossless(source: Source, draft: Path, samples: Samples, modes: Seque
     # Each session is gone before the next opens: it holds a copy of the weights.
     expected = source_for(source, cuts).call_each(batches)
     for kernels in modes:
-        actual = Runner.onnxruntime(draft, source.model, _NAME, kernels=kernels).call_each(batches)
+        actual = _written(source, draft, kernels).call_each(batches)
         pairs = (
             (interface.trim(batch, first), interface.trim(batch, second))
             for batch, first, second in zip(batches, expected, actual, strict=True)
@@ -80,12 +82,19 @@ def _verify_lossy(source: Source, draft: Path, samples: Samples, modes: Sequence
     few, interface = few.spread(_ARITHMETIC_SAMPLES), Runner.interface(source.model, _NAME)
     batches = list(few.batches(interface.batch_size(few)))
     # onnxruntime optimises the file itself further than the copy that shows its layers' tensors.
-    Runner.onnxruntime(draft, source.model, _NAME, kernels=False).call_each(batches)
+    _written(source, draft, kernels=False).call_each(batches)
     for kernels in modes:
         feeds = map(interface.feeds, batches)
         _require(arithmetic_fault(draft, source.model, interface, feeds, kernels=kernels), kernels)
-    reference, written = source.runner(), Runner.onnxruntime(draft, source.model, _NAME)
+    reference, written = probe(source.file, source.interface), _written(source, draft, kernels=True)
     return compare(reference, written, samples, Classes.find(source.model, samples))
+
+
+def _written(source: Source, draft: Path, kernels: bool) -> Runner:
+    """Runs the file itself or, if it draws random numbers, a seeded copy."""
+    if source.interface.is_random:
+        return probe(draft, replace(source.interface, name=_NAME), kernels=kernels)
+    return Runner.onnxruntime(draft, source.model, _NAME, kernels=kernels)
 
 
 def _require(fault: str | None, kernels: bool) -> None:

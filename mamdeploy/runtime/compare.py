@@ -12,7 +12,7 @@ import onnx_ir as ir
 from mamdeploy.data import Samples
 from mamdeploy.errors import DataError, ModelError
 from mamdeploy.graph import Array, dims, format_shape
-from mamdeploy.runtime.runner import Outputs, Runner
+from mamdeploy.runtime.runner import Outputs, Runner, fixed_batch
 
 # Two floats are equal up to rounding within this share of |reference| + the mean |reference| of their batch.
 TOLERANCE = 1e-4
@@ -109,6 +109,8 @@ class _Tally:
         wrong = differing(reference, candidate)
         self.mismatches += int(np.count_nonzero(wrong))
         if reference.dtype.kind not in "biuf":
+            if wrong.any():
+                self.max_error = self.error_squares = math.inf
             return
         a, b = reference.astype(np.float64).ravel(), candidate.astype(np.float64).ravel()
         finite = np.isfinite(a) & np.isfinite(b)
@@ -136,7 +138,9 @@ class _Tally:
 
 def compare(reference: Runner, candidate: Runner, samples: Samples, classes: Classes | None) -> Comparison:
     """Run both on `samples`; `classes` says how to read the first output as class scores, if it is that."""
-    batches = samples.batches(max(reference.batch_size(samples), candidate.batch_size(samples)))
+    # Where they can, both get the same calls, so that random nodes draw the same numbers.
+    choose = max if fixed_batch([*reference.inputs, *candidate.inputs]) else min
+    batches = samples.batches(choose(reference.batch_size(samples), candidate.batch_size(samples)))
     pairs = ((reference.run(batch), candidate.run(batch)) for batch in batches)
     return compare_outputs(reference.outputs, pairs, samples, classes)
 

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from mamdeploy.data import Samples
 from mamdeploy.errors import UsageError
-from mamdeploy.graph import Array, TensorSpec, dims, format_shape
+from mamdeploy.graph import Array, TensorSpec, dims, first_axis_recurs, format_shape
 from mamdeploy.runtime.runner import Runner, fixed_batch, input_specs
 
 Shapes = Mapping[str, Sequence[int]]
@@ -37,7 +37,8 @@ def generate_samples(model: ir.Model, count: int, shapes: Shapes | None = None, 
     """`count` samples, or fewer of large ones but `at_least` so many. `shapes` fixes dynamic axes by input."""
     specs = input_specs(model)
     sizes = _input_shapes(specs, shapes or {})
-    batched = has_sample_axis(specs)
+    given = {size for shape in (shapes or {}).values() for size in shape[:1]}
+    batched = has_sample_axis(specs) and len(given) <= 1
     sample_shapes = [shape[1:] if batched else shape for shape in sizes]
     elements = max(1, sum(int(np.prod(shape, dtype=object)) for shape in sample_shapes))
     count = max(at_least, min(count, _PREFERRED_ELEMENTS // elements))
@@ -50,7 +51,7 @@ def generate_samples(model: ir.Model, count: int, shapes: Shapes | None = None, 
         spec.name: _values(rng, value, (count, *shape)).astype(spec.dtype)
         for spec, value, shape in zip(specs, model.graph.inputs, sample_shapes, strict=True)
     }
-    return Samples(arrays, batched=batched, generated=True)
+    return Samples(arrays, batched=batched, generated=True, most_at_once=min(given, default=None))
 
 
 def scaled_to_exercise(samples: Samples, runner: Runner, levels: str) -> Samples:
@@ -76,7 +77,7 @@ def scaled_to_exercise(samples: Samples, runner: Runner, levels: str) -> Samples
 def has_sample_axis(specs: Sequence[TensorSpec]) -> bool:
     """Whether axis 0 of every input can count the same samples."""
     one_batch = len({spec.fixed_batch for spec in specs}) == 1
-    return one_batch and all(spec.has_sample_axis for spec in specs)
+    return one_batch and all(spec.has_sample_axis for spec in specs) and not first_axis_recurs(specs)
 
 
 def _input_shapes(specs: Sequence[TensorSpec], shapes: Shapes) -> list[tuple[int, ...]]:
@@ -106,8 +107,11 @@ def _input_shapes(specs: Sequence[TensorSpec], shapes: Shapes) -> list[tuple[int
 def _values(rng: np.random.Generator, value: ir.Value, shape: tuple[int, ...]) -> Array:
     assert value.dtype is not None
     uses = list(_uses(value))
+    if value.dtype == ir.DataType.STRING:
+        return rng.integers(10, size=shape).astype(str)
     if not value.dtype.is_floating_point():
-        return rng.integers(_integer_limit(value.dtype, uses), size=shape)
+        divides = any(node.op_type in ("Div", "Mod") and index == 1 for node, index in uses)
+        return np.maximum(rng.integers(_integer_limit(value.dtype, uses), size=shape), int(divides))
     if any(node.op_type in _NEEDS_POSITIVE for node, _ in uses):
         return rng.uniform(0.05, 0.95, shape)
     # Signed, rectified and strictly positive samples in turn: kernels treat them differently.

@@ -13,6 +13,7 @@ from mamdeploy.data import Samples
 from mamdeploy.errors import DataError, ModelError
 from mamdeploy.graph import Array, TensorSpec, constant
 from mamdeploy.runtime.library import onnxruntime_errors, open_session
+from mamdeploy.runtime.steps import is_random
 
 Outputs = dict[str, Array]
 Execute = Callable[[Mapping[str, Array]], Sequence[Array]]
@@ -30,6 +31,7 @@ class Runner:
     execute: Execute
     # The most samples that one call should get.
     most_samples: int = _MOST_SAMPLES
+    is_random: bool = False
 
     @classmethod
     def onnxruntime(cls, file: Path | bytes, model: ir.Model, name: str, *, kernels: bool = True) -> Runner:
@@ -41,13 +43,14 @@ class Runner:
     def interface(cls, model: ir.Model, name: str) -> Runner:
         """A runner that knows how to feed `model`, but has no session and so gives no outputs."""
         outputs = [TensorSpec.of(value).name for value in model.graph.outputs]
-        return cls(name, input_specs(model), outputs, lambda feeds: [], _most_samples(model))
+        random = any(map(is_random, model.graph.all_nodes()))
+        return cls(name, input_specs(model), outputs, lambda feeds: [], _most_samples(model), random)
 
     def batch_size(self, samples: Samples) -> int:
         if not samples.batched:
             return 1
-        elements = sum(array[0].size for array in samples.arrays.values())
-        return fixed_batch(self.inputs) or max(1, min(self.most_samples, _MOST_INPUT_ELEMENTS // elements))
+        most = min(self.most_samples, samples.most_at_once or _MOST_SAMPLES)
+        return fixed_batch(self.inputs) or max(1, min(most, _MOST_INPUT_ELEMENTS // max(samples.elements, 1)))
 
     def feeds(self, batch: Samples) -> dict[str, Array]:
         """What one call on `batch` takes. A fixed batch is completed with copies of the last sample."""
@@ -55,9 +58,11 @@ class Runner:
         return feeds_of(batch.take(np.minimum(np.arange(size), len(batch) - 1)) if size else batch)
 
     def call(self, feeds: Mapping[str, Array], generated: bool = False) -> Outputs:
-        with onnxruntime_errors(f"{self.name} cannot run on {'generated' if generated else 'these'} inputs"):
+        inputs = "generated inputs (--data or --shape gives it others)" if generated else "these inputs"
+        with onnxruntime_errors(f"{self.name} cannot run on {inputs}"):
             results = self.execute(feeds)
-        return dict(zip(self.outputs, map(np.asarray, results), strict=True))
+        # Copies, since one of onnxruntime's arrays keeps its session's whole arena alive.
+        return dict(zip(self.outputs, map(np.array, results), strict=True))
 
     def trim(self, batch: Samples, results: Outputs) -> Outputs:
         """Our outputs among the results of a call on `batch`, with a sample axis and without those of the copies."""
@@ -91,10 +96,12 @@ class Runner:
 
     def _samples_are_independent(self, samples: Samples) -> bool:
         """Axis 0 may be a sequence, or be averaged over. Then a sample's outputs change with its company."""
+        if samples.most_at_once:
+            return True
         pair = samples.take(np.array([0, len(samples) // 2]))
         if all(np.array_equal(*array) for array in pair.arrays.values()):
             for array in pair.arrays.values():
-                array[1] = not array[0].any()
+                array[1] = "other" if array.dtype == object else not array[0].any()
         try:
             together, alone = self.run_once(pair), self._join([self.run_once(one) for one in pair.batches(1)])
         except (DataError, ModelError):
@@ -136,7 +143,7 @@ def fixed_batch(inputs: Sequence[TensorSpec]) -> int | None:
 
 def feeds_of(batch: Samples) -> dict[str, Array]:
     """What the model takes for one call on `batch`."""
-    return {name: np.asarray(array if batch.batched else array[0], order="C") for name, array in batch.arrays.items()}
+    return {name: np.asarray(a if batch.batched else a[0, ...], order="C") for name, a in batch.arrays.items()}
 
 
 def _close(a: Array, b: Array) -> bool:

@@ -1,10 +1,11 @@
-"""The nodes of a graph whose output jumps, or stands still, while their input moves a little."""
+"""The nodes of a graph whose output jumps, or stands still, while their input moves a little or not at all."""
 
 from __future__ import annotations
 
 import onnx_ir as ir
 
 from mamdeploy import ops
+from mamdeploy.graph import constant
 
 _BINARY = (ops.SIGN, ops.BINARY_GEMM, ops.BINARY_CONV, ops.BINARY_MAX_POOL)
 _QUANTIZING = {
@@ -13,11 +14,19 @@ _QUANTIZING = {
 }
 _CHOOSING = {"ArgMax", "ArgMin", "DynamicQuantizeLinear", "Hardmax", "TopK"}
 _SATURATING = {"Clip", "HardSigmoid", "Sigmoid", "Softmax", "Tanh"}
+_RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 _LAYERS = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}
 
 
 def is_binary(node: ir.Node | None) -> bool:
     return node is not None and any(op.matches(node) for op in _BINARY)
+
+
+def is_random(node: ir.Node) -> bool:
+    if node.op_type == "Dropout" and not node.domain and len(node.inputs) > 2 and node.inputs[2]:
+        training = constant(node.inputs[2])
+        return training is None or bool(training.any())
+    return node.op_type in _RANDOM and not node.domain
 
 
 def quantizes(node: ir.Node) -> bool:

@@ -1,4 +1,4 @@
-"""Copies of a model that show their inner tensors, or take them from outside."""
+"""Copies of a model that show their inner tensors, take them from outside, or repeat their random numbers."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from mamdeploy.errors import ModelError
+from mamdeploy.runtime.steps import is_random
 
 # Smaller tensors stay in the model's file, since onnxruntime's shape inference cannot read external ones.
 _EXTERNAL_BYTES = 1 << 16
@@ -32,6 +33,13 @@ def tap(model: ir.Model, taps: Iterable[str], cuts: Mapping[str, ir.DataType]) -
         graph.inputs.append(fed)
         for reader, index in values[name].uses():
             reader.replace_input_with(index, fed)
+
+
+def seed(model: ir.Model) -> None:
+    """Make random nodes draw the same numbers in every session; onnxruntime seeds them by their place in the graph."""
+    for node in filter(is_random, model.graph.all_nodes()):
+        if "seed" not in node.attributes:
+            node.attributes.add(ir.AttrInt64("seed", 1) if node.op_type == "Dropout" else ir.AttrFloat32("seed", 1.0))
 
 
 def save_lightly(model: ir.Model, path: Path) -> Path:

@@ -10,7 +10,6 @@ import json
 import resource
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -20,6 +19,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mamdeploy.errors import MamdeployError, ModelError
+from mamdeploy.files import temporary_path
 from mamdeploy.runtime.library import onnxruntime_errors, open_session
 
 Feeds = TypeVar("Feeds")
@@ -55,22 +55,19 @@ def time_calls(call: Callable[[Feeds], object], feeds: Sequence[Feeds], seconds:
 
 
 def measure(
-    model: Path | bytes,
+    model: Path,
     name: str,
     feeds: Sequence[Mapping[str, Any]],
     threads: int,
     kernels: bool,
     seconds: float,
 ) -> Timing:
-    with tempfile.TemporaryDirectory() as folder:
-        if isinstance(model, bytes):
-            Path(folder, "model.onnx").write_bytes(model)
-        path = model.resolve() if isinstance(model, Path) else Path(folder, "model.onnx")
-        names = list(feeds[0])
+    with temporary_path() as scratch:
+        folder, names = scratch.parent, list(feeds[0])
         for index, input_name in enumerate(names):
             stacked = np.stack([feed[input_name] for feed in feeds])
             np.save(Path(folder, f"{index}.npy"), stacked.astype(str) if stacked.dtype == object else stacked)
-        request = json.dumps([str(path), name, names, len(feeds), threads, kernels, seconds])
+        request = json.dumps([str(model.absolute()), name, names, len(feeds), threads, kernels, seconds])
         child = subprocess.run(
             [sys.executable, "-m", __name__],
             input=request,

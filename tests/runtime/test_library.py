@@ -60,7 +60,7 @@ def test_the_environment_forces_an_instruction_set(model, monkeypatch):
 
 
 def test_a_session_needs_a_file(tmp_path):
-    with pytest.raises(ModelError, match="no such file"):
+    with pytest.raises(ModelError, match="does not exist"):
         mamdeploy.session(tmp_path / "missing.onnx")
 
 
