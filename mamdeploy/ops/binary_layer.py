@@ -15,6 +15,7 @@ from mamdeploy.ops.binary_windows import Window
 CHANNELS_FIRST = (0, 3, 1, 2)
 CHANNELS_LAST = (0, 2, 3, 1)
 LARGEST_FLOAT = float(np.finfo(np.float32).max)
+_EPSILON = np.finfo(np.float32).eps
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class BinaryLayer:
     # int8 ±1, `[neurons, inputs]`. A convolution's inputs run through rows, columns, then channels.
     signs: Array
     binarize: int
+    # Whether inputs that are not binarised are all -1, 0 or 1, as after a bare Sign.
+    is_ternary: bool = field(default=False, kw_only=True)
     # None for a dense layer, which ignores the fields after it.
     kernel: Window | None = None
     group: int = 1
@@ -40,15 +43,19 @@ class BinaryLayer:
         return int(self.signs.shape[1])
 
     @property
+    def has_integer_sums(self) -> bool:
+        return bool(self.binarize) or self.is_ternary
+
+    @property
     def bound(self) -> float:
         """No accumulator is larger in size."""
-        return self.inputs if self.binarize else LARGEST_FLOAT
+        return self.inputs if self.has_integer_sums else LARGEST_FLOAT
 
     @property
     def spacing(self) -> int:
         """Integer accumulators lie this far apart, counting from `inputs`. Zero padding drops whole pixels."""
         drops_pixels = self.kernel is not None and any(self.kernel.pads) and not self.pad_value
-        return 1 if drops_pixels and self._depth % 2 else 2
+        return 1 if self.is_ternary or (drops_pixels and self._depth % 2) else 2
 
     @property
     def can_pool(self) -> bool:
@@ -66,7 +73,7 @@ class BinaryLayer:
         """
         scale = directions(function, self.neurons, self.bound)
         offset = first_true(lambda sums: function(sums) * scale > 0, self.neurons, self.bound)
-        return scale, np.ceil(offset) if self.binarize else offset
+        return scale, np.ceil(offset) if self.has_integer_sums else offset
 
     def node(self, graph: ir.Graph, scale: Array, offset: Array, *, y_channels_last: bool = True) -> ir.Node:
         """Not yet in any graph; its constants go into `graph`."""
@@ -94,14 +101,26 @@ class BinaryLayer:
 
 
 def split_signs(weight: Array) -> tuple[Array, Array] | None:
-    """The signs and each neuron's α, if its weights are all ±α. Takes neurons first, then channels, then pixels."""
+    """The signs and each neuron's α, if its weights are all ±α. Takes neurons first, then channels, then pixels.
+
+    A straight-through estimator leaves ±α only up to rounding. That passes if, in all, it is less than a float32
+    sum of the weights would round anyway.
+    """
     sizes = np.abs(weight[:, 0].reshape(len(weight), -1)[:, 0])
-    if not np.isfinite(sizes).all() or not sizes.any() or (np.abs(weight[0]) != sizes[0]).any():
+    if not np.isfinite(sizes).all() or not sizes.any() or not _is_near(weight[0], sizes[0]):
         return None
     rows = np.moveaxis(weight, 1, -1).reshape(len(weight), -1)
     if (np.abs(rows) != sizes[:, None]).any():
-        return None
+        if not _is_near(rows, sizes[:, None]):
+            return None
+        sizes = np.sort(np.abs(rows))[:, rows.shape[1] // 2]
+        if (np.abs(np.abs(rows) - sizes[:, None]).mean(axis=1) > 2 * _EPSILON * sizes).any():
+            return None
     return np.where(rows < 0, np.int8(-1), np.int8(1)), sizes
+
+
+def _is_near(weight: Array, size: Array) -> bool:
+    return bool((np.abs(np.abs(weight) - size) <= 64 * _EPSILON * size).all())
 
 
 def directions(function: Callable[[Array], Array], count: int, bound: float) -> Array:

@@ -11,8 +11,9 @@ import numpy as np
 
 from mamdeploy.graph import Array, Dim
 
-# Keeps every sum and product of two sizes far from overflowing.
-_LARGEST_SIZE = 1 << 24
+# The kernels' limits, as in custom_ops/kernels/window.h.
+_LARGEST_SIZE = 1 << 16
+_MOST_GROWTH = 16
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,15 @@ class Window:
         counts = (self.output_size(axis, size) for axis, size in enumerate(sizes))
         if any(count is not None and count < 1 for count in counts):
             return f"its {'pool' if pool else 'kernel'} is larger than the padded image"
+        known = [size for size in sizes if isinstance(size, int)]
+        if len(known) == 2 and self.overpads(known):
+            return f"the pads of its {'pool' if pool else 'kernel'} are too large for the image"
         return None
+
+    def overpads(self, sizes: Sequence[int]) -> bool:
+        """Whether the kernels refuse to pad an image of this height and width so much."""
+        (height, width), (top, left, bottom, right) = sizes, self.pads
+        return (top + height + bottom) * (left + width + right) > _MOST_GROWTH * height * width + _LARGEST_SIZE
 
     def reach(self, axis: int) -> int:
         return (self.shape[axis] - 1) * self.dilations[axis] + 1

@@ -173,6 +173,8 @@ def test_the_body_inlines_into_a_valid_portable_file(rng, tmp_path, monkeypatch)
         (dict(strides=(1, 0)), "sizes and steps"),
         (dict(strides=(1,)), "strides must be a list of 2"),
         (dict(pads=(0, 0, 0, -1)), "pads from 0"),
+        (dict(strides=(1, 65_537)), "up to 65,536"),
+        (dict(pads=(130,) * 4), "too large for the image"),
         (dict(pool_pads=(1, 0, 0, 0)), "less than the pool's size"),
         (dict(pool_shape=(6, 1)), "pool is larger"),
         (dict(extra=1), "attributes must be exactly"),

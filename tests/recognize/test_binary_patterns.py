@@ -91,7 +91,7 @@ def test_monotone_chains_become_thresholds(chain, spelling, rng):
         (lambda net, y: sign(net, net("PRelu", y, BY_NEURON)), 8, "XnorGemm PRelu XnorGemm"),
         (lambda net, y: sign(net, net("Div", 1, y)), 7, "XnorGemm Div XnorGemm"),
         (lambda net, y: net("Mul", sign(net, y), [1, 2, 1, 1, 1, 1]), 8, "XnorGemm> Cast Mul RealGemm"),
-        (lambda net, y: net("Where", net("Less", y, 0), net("Neg", ones_like(net, y)), 1), 8, "XnorGemm XnorGemm"),
+        (lambda net, y: net("Where", net("Less", y, 0), net("Neg", ones_like(net, y)), 1), 8, "XnorGemm> XnorGemm"),
     ],
 )
 def test_only_two_levels_become_xnor(between, inputs, expected, rng):
@@ -136,6 +136,35 @@ def test_pools_fuse_on_either_side_of_scales_of_any_sign(order, rng):
 )
 def test_kinds_of_pool(pool, expected, rng):
     model, _ = two_convolutions(rng, lambda net, y: net("MaxPool", sign(net, net("Sub", y, 5)), **pool))
+    assert outline(model) == expected
+
+
+@pytest.mark.parametrize(("size", "stride", "pad"), [(2, 2, 0), (3, 2, 1), (3, 3, 0), (4, 3, 1)])
+def test_a_pool_that_rounds_up_fuses_on_images_of_any_size(size, stride, pad, rng):
+    net = Net("batch", 3, "height", "width")
+    y = net("Conv", sign(net, "x"), signs(rng, 4, 3, 1, 1))
+    source = net.model(net("MaxPool", y, kernel_shape=[size] * 2, strides=[stride] * 2, pads=[pad] * 4, ceil_mode=1))
+    for image in ((4, 5), (6, 7)):
+        assert outline(recognized(source, integers(rng, 2, 3, *image))[0]) == "XnorConv"
+
+
+@pytest.mark.parametrize(
+    ("margin", "conv", "pool", "expected"),
+    [
+        (0, dict(pads=[100] * 4), None, "XnorConv"),
+        (0, dict(pads=[130] * 4), None, "GreaterOrEqual Where Conv"),
+        (0, dict(strides=[65_537, 1]), None, "GreaterOrEqual Where Conv"),
+        (70, dict(pads=[70] * 4), None, "Pad RealConv"),
+        (0, {}, dict(kernel_shape=[1, 1], strides=[1, 65_537]), "XnorConv MaxPool"),
+        (0, {}, dict(kernel_shape=[200] * 2, strides=[200] * 2, pads=[150] * 4), "XnorConv MaxPool"),
+    ],
+)
+@pytest.mark.parametrize("height", [3, "height"])
+def test_no_node_has_a_window_that_the_kernels_refuse(height, margin, conv, pool, expected, rng):
+    net, x = Net(1, 2, height, 3), integers(rng, 1, 2, 3, 3)
+    y = net("Pad", "x", np.int64([0, 0, margin, margin] * 2)) if margin else sign(net, "x")
+    y = net("Conv", y, signs(rng, 4, 2, 2, 2), **conv)
+    model, _ = recognized(net.model(net("MaxPool", y, **pool) if pool else y), x)
     assert outline(model) == expected
 
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from mamdeploy import ops
 from mamdeploy.graph import Array, constant
-from mamdeploy.recognize.editing import operands, standard_op
+from mamdeploy.recognize.editing import integer, operands, standard_op
 from mamdeploy.recognize.evaluating import can_evaluate, evaluate
 
 COMPARISONS: dict[str, np.ufunc] = {
@@ -18,42 +19,66 @@ COMPARISONS: dict[str, np.ufunc] = {
     "Less": np.less,
     "LessOrEqual": np.less_equal,
 }
-_BINARIZING: dict[str, Callable[..., Array]] = {
-    **COMPARISONS,
-    "Sign": np.sign,
-    "Not": np.logical_not,
-    "Clip": lambda x, low=None, high=None: x if low is None and high is None else np.clip(x, low, high),
+_ELEMENTWISE: dict[str, np.ufunc] = {**COMPARISONS, "Not": np.logical_not, "Sign": np.sign}
+# Runtimes round these differently, so loading leaves them. They give scales, such as XNOR-Net's mean of |w|.
+_REDUCTIONS: dict[str, Callable[..., Array]] = {
+    "ReduceL1": lambda x, **over: np.abs(x).sum(**over),
+    "ReduceL2": lambda x, **over: np.sqrt(np.square(x).sum(**over)),
+    "ReduceMax": np.max,
+    "ReduceMean": np.mean,
+    "ReduceSum": np.sum,
 }
+_FLOAT_FUNCTIONS: dict[str, np.ufunc] = {"Exp": np.exp, "Log": np.log, "Pow": np.power, "Tanh": np.tanh}
 # Bounds the work for one operand, so that the whole search stays linear.
-_MOST_NODES = 16
+_MOST_NODES = 40
 
 
 def computed_constant(value: ir.Value | None) -> Array | None:
-    """`value`, if a few exact nodes compute it from constants."""
-    budget = _MOST_NODES
+    """`value`, if a few nodes compute it from constants."""
+    known: dict[ir.Value, Array | None] = {}
 
-    def compute(value: ir.Value | None) -> Array | None:
-        nonlocal budget
-        array, node = constant(value), value.producer() if value else None
-        if array is not None or node is None:
+    def compute(value: ir.Value) -> Array | None:
+        array, node = known.get(value, constant(value)), value.producer()
+        if array is not None or node is None or len(known) >= _MOST_NODES or not _can_compute(node):
             return array
-        budget -= 1
-        op = standard_op(node)
-        if budget < 0 or not (op in _BINARIZING or can_evaluate(node) or ops.SIGN.matches(node)):
-            return None
+        known[value] = None
         inputs: list[Array | None] = []
         for source in node.inputs:
-            inputs.append(compute(source))
+            inputs.append(None if source is None else compute(source))
             if source is not None and inputs[-1] is None:
                 return None
-        if ops.SIGN.matches(node):
-            return ops.SIGN.reference(*inputs, zero=node.attributes.get_int("zero"))
-        if op in _BINARIZING:
-            return np.asarray(_BINARIZING[op](*inputs))
-        outputs = evaluate(node, inputs)
-        return None if outputs is None else outputs[node.outputs.index(value)]
+        outputs = evaluate(node, inputs) if can_evaluate(node) else _outputs(node, inputs)
+        known[value] = None if outputs is None else outputs[node.outputs.index(value)]
+        return known[value]
 
-    return compute(value)
+    return None if value is None else compute(value)
+
+
+def _can_compute(node: ir.Node) -> bool:
+    op = standard_op(node)
+    if op in _REDUCTIONS or op in _FLOAT_FUNCTIONS:
+        return node.outputs[0].dtype == ir.DataType.FLOAT and not integer(node, "noop_with_empty_axes", 0)
+    return op in _ELEMENTWISE or can_evaluate(node) or ops.SIGN.matches(node)
+
+
+def _outputs(node: ir.Node, inputs: Sequence[Any]) -> list[Array] | None:
+    """As `evaluate`, for the ops that it leaves out."""
+    op, x = node.op_type, inputs[0]
+    if ops.SIGN.matches(node):
+        return [ops.SIGN.reference(x, zero=integer(node, "zero", 1))]
+    if x.size == 0:
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            if op in _ELEMENTWISE:
+                return [np.asarray(_ELEMENTWISE[op](*inputs))]
+            if op in _FLOAT_FUNCTIONS:
+                return [np.asarray(_FLOAT_FUNCTIONS[op](x.astype(np.float64), *inputs[1:]), np.float32)]
+            axes = tuple(axis for given in inputs[1:] if given is not None for axis in given.flat)
+            over = dict(axis=axes or None, keepdims=bool(integer(node, "keepdims", 1)))
+            return [np.asarray(_REDUCTIONS[op](x.astype(np.float64), **over), np.float32)]
+    except ValueError:
+        return None
 
 
 def broadcast_constant(value: ir.Value | None) -> Array | None:

@@ -15,6 +15,7 @@ from mamdeploy.recognize.binary.constants import computed_constant
 from mamdeploy.recognize.binary.traces import Padding
 from mamdeploy.recognize.editing import integer, operand, operands
 from mamdeploy.recognize.shapes import Shapes
+from mamdeploy.recognize.sizes import Shape
 
 LAYER_OPS = ("Gemm", "MatMul", "Conv", "ConvTranspose", "Einsum")
 
@@ -32,6 +33,8 @@ class SourceLayer:
     gain: Array
     bias: Array
     kernel: Window | None
+    # False if the source's weights are ±α only up to rounding.
+    is_exact: bool
 
 
 def has_two_valued_weights(node: ir.Node) -> bool:
@@ -73,7 +76,8 @@ def read_layer(node: ir.Node, shapes: Shapes) -> SourceLayer:
         raise NotBinaryError(f"a neuron has over {MOST_INPUTS:,} inputs")
     kernel = _window(node, weight.shape[2:], shapes) if op == "Conv" else None
     gain = sizes * np.float32(node.attributes.get_float("alpha", 1.0))
-    return SourceLayer(layer_name(weight_value, node), signs, gain, _bias(node, len(signs)), kernel)
+    is_exact = bool((np.abs(weight).reshape(signs.shape) == sizes[:, None]).all())
+    return SourceLayer(layer_name(weight_value, node), signs, gain, _bias(node, len(signs)), kernel, is_exact)
 
 
 def _bias(node: ir.Node, neurons: int) -> Array:
@@ -113,15 +117,25 @@ def _window(node: ir.Node, shape: tuple[int, ...], shapes: Shapes) -> Window:
             continue
         size, count = (1, 1) if stride == 1 else (before[axis + 2], after[axis + 2])
         if not isinstance(size, int) or not isinstance(count, int):
-            raise NotBinaryError("its padding depends on an image size that is not fixed")
+            if mode != "NOTSET":
+                raise NotBinaryError("its padding depends on an image size that is not fixed")
+            # Rounding up is rounding down with this much more padding.
+            pads[axis + 2] += stride - 1
+            continue
         needed = max(0, (count - 1) * stride + window.reach(axis) - size)
         if mode.startswith("SAME"):
             pads[axis] = (needed + (mode == "SAME_LOWER")) // 2
         pads[axis + 2] = max(0, needed - pads[axis])
     window = replace(window, pads=tuple(pads))
-    if fault := window.fault(pool=False):
+    if fault := window_fault(window, before):
         raise NotBinaryError(fault)
     return window
+
+
+def window_fault(window: Window, shape: Shape) -> str | None:
+    """Why the kernels would refuse this window on a source image of this shape, whose dynamic sizes may be 1."""
+    sizes = [size if isinstance(size, int) else 1 for size in (*shape, 1)[2:4]]
+    return window.fault(pool=False) or ("its pads are too large for the image" if window.overpads(sizes) else None)
 
 
 def read_padding(node: ir.Node, rank: int) -> Padding | None:

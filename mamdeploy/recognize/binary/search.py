@@ -11,6 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from mamdeploy.ops.binary_layer import CHANNELS_FIRST, CHANNELS_LAST, BinaryLayer
+from mamdeploy.ops.binary_windows import Window
 from mamdeploy.recognize.binary.arrangements import MOVING_OPS, Arrangement, transpose_order
 from mamdeploy.recognize.binary.constants import broadcast_constant
 from mamdeploy.recognize.binary.reading import (
@@ -21,9 +22,10 @@ from mamdeploy.recognize.binary.reading import (
     read_layer,
     read_padding,
     read_pool,
+    window_fault,
 )
 from mamdeploy.recognize.binary.steps import Elementwise, as_affine, plus_or_minus, scaling, shifting
-from mamdeploy.recognize.binary.traces import Trace
+from mamdeploy.recognize.binary.traces import Padding, Trace
 from mamdeploy.recognize.binary.writing import Writer
 from mamdeploy.recognize.editing import integer, operands, standard_op
 from mamdeploy.recognize.shapes import Shapes
@@ -40,8 +42,12 @@ class Search:
         self._shapes = shapes
         self._writer = writer
         self._traces: dict[ir.Value, Trace] = {}
+        # The values that hold only -1, 0 and 1.
+        self._ternary: set[ir.Value] = set()
 
     def visit(self, node: ir.Node) -> None:
+        if self._gives_ternary(node):
+            self._ternary.add(node.outputs[0])
         if (trace := self._follow(node)) is not None:
             self._record(trace)
             return
@@ -51,6 +57,16 @@ class Search:
             for value in node.outputs[: 1 if node.op_type == "MaxPool" else None]:
                 if trace := self._plain(value):
                     self._record(replace(trace, steps=(plus_or_minus(size),)))
+
+    def _gives_ternary(self, node: ir.Node) -> bool:
+        op = standard_op(node)
+        if op not in ("Pad", *_SELECTING_OPS) or node.inputs[0] not in self._ternary:
+            return op == "Sign"
+        if op != "Pad":
+            return True
+        shape = self._shapes[node.outputs[0]]
+        padding = read_padding(node, len(shape)) if shape else None
+        return padding is not None and padding.fill in (-1, 0, 1)
 
     def _record(self, trace: Trace) -> None:
         value = trace.value
@@ -177,7 +193,7 @@ class Search:
             source = read_layer(node, self._shapes)
             trace = self._input(x, source)
             size = np.float32(trace.levels.size if trace.levels else 1)
-            steps = scaling(source.gain * size), shifting(source.bias)
+            steps = scaling(source.gain * size, exact=source.is_exact), shifting(source.bias)
             if as_affine(steps, len(source.signs)) is None:
                 raise NotBinaryError("its scale or bias is not finite")
         except NotBinaryError as reason:
@@ -186,7 +202,9 @@ class Search:
         if not trace.levels:
             self.skipped.append(Skipped(name, f"packed, but it multiplies real inputs: {self._why_real(x)}"))
         trace, shape = self._writer.signs(trace), self._shapes[node.outputs[0]] or ()
-        layer = BinaryLayer(source.name, x, source.signs, trace.levels.zero if trace.levels else 0, source.kernel)
+        binarize = trace.levels.zero if trace.levels else 0
+        is_ternary = not binarize and x in self._ternary
+        layer = BinaryLayer(source.name, x, source.signs, binarize, source.kernel, is_ternary=is_ternary)
         if source.kernel is None:
             rows, order = trace.arrangement.as_rows()
             layer = replace(layer, x=self._writer.arranged(node, trace, rows), signs=source.signs[:, order])
@@ -207,8 +225,10 @@ class Search:
         trace = self._traces.get(x)
         if trace and trace.levels:
             return "the Pad in front of it adds a third value"
+        if x in self._ternary:
+            return "the bare Sign before it gives 0 for 0; binarise with where(x >= 0, 1, -1) to get XNOR"
         if trace and trace.is_discrete:
-            return "what comes before it can give other values than +α and -α, as a bare Sign does for 0"
+            return "what comes before it can give other values than +α and -α"
         return "no binariser comes before it"
 
     def _convolution(self, node: ir.Node, layer: BinaryLayer, trace: Trace) -> BinaryLayer:
@@ -216,10 +236,8 @@ class Search:
         assert image is not None and layer.kernel is not None
         last = image.transposed(CHANNELS_LAST)
         is_last = last.is_base or (last.is_in_order and not image.is_in_order)
-        if padding := trace.padding:
-            (top, bottom), (left, right) = (*padding.margins[2:], (0, 0))[:2]
-            pads = tuple(map(sum, zip(layer.kernel.pads, (top, left, bottom, right), strict=True)))
-            layer = replace(layer, kernel=replace(layer.kernel, pads=pads), pad_value=int(_pad_value(trace)))
+        if trace.padding:
+            layer = replace(layer, kernel=_with_padding(layer.kernel, trace.padding), pad_value=int(_pad_value(trace)))
         x = self._writer.arranged(node, trace, last if is_last else image)
         return replace(layer, x=x, group=integer(node, "group", 1), x_channels_last=is_last)
 
@@ -229,6 +247,11 @@ def _pad_value(trace: Trace) -> float:
     return trace.padding.fill / (trace.levels.size if trace.levels else 1)
 
 
+def _with_padding(kernel: Window, padding: Padding) -> Window:
+    (top, bottom), (left, right) = (*padding.margins[2:], (0, 0))[:2]
+    return replace(kernel, pads=tuple(map(sum, zip(kernel.pads, (top, left, bottom, right), strict=True))))
+
+
 def _can_read(source: SourceLayer, trace: Trace) -> bool:
     if source.kernel is None:
         return not trace.padding
@@ -236,6 +259,8 @@ def _can_read(source: SourceLayer, trace: Trace) -> bool:
         return False
     if not trace.padding:
         return True
+    if window_fault(_with_padding(source.kernel, trace.padding), trace.arrangement.shape):
+        return False
     allowed = (0,) if any(source.kernel.pads) else (-1, 0, 1)
     return trace.padding.margins[:2] == ((0, 0), (0, 0)) and _pad_value(trace) in allowed
 

@@ -40,8 +40,9 @@ class Step:
     discrete: bool = False
 
 
-def scaling(gain: Array) -> Step:
-    return Step(lambda x: x * gain, (gain, _ZERO), _is_round(gain))
+def scaling(gain: Array, *, exact: bool = True) -> Step:
+    """`exact` is false if the source only comes within rounding of `gain`."""
+    return Step(lambda x: x * gain, (gain, _ZERO), _is_round(gain) & exact)
 
 
 def shifting(shift: Array) -> Step:

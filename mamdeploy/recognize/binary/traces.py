@@ -88,7 +88,7 @@ class Trace:
             return Levels(high, 1 if middle == high else -1) if is_binary else None
         layer, above = self.base, self.thresholds[1]
         below = just_below(above)
-        if layer.binarize:
+        if layer.has_integer_sums:
             above = layer.inputs + np.ceil((above - layer.inputs) / layer.spacing) * layer.spacing
             below = above - layer.spacing
         ends = np.full_like(above, layer.bound)
