@@ -112,9 +112,11 @@ GEMM_BODY = f"""
     y = CastLike (result, scale)
 """
 
+# The Mul hides the attribute from onnxruntime 1.17, whose shape inference takes it for a scalar and refuses the Pad.
 _PADDED_CONV = f"""
     fill = Cast <to = 1> (pad_value_value)
-    margins = Constant <value_ints: ints = @pads> ()
+    given_margins = Constant <value_ints: ints = @pads> ()
+    margins = Mul (given_margins, one)
     axes = Constant <value = int64[2] {{2, 3}}> ()
     padded = Pad (image, margins, fill, axes)
     chosen = Conv <{_CONV}> (padded, filters)

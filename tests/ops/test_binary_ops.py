@@ -149,6 +149,21 @@ def test_integer_sums_are_decided(rng):
     assert_array_equal(binary.undecided(node, x), np.zeros((2, 7, 2, 3), bool), strict=True)
 
 
+def test_no_pad_reads_an_attribute_directly(rng, tmp_path):
+    """onnxruntime 1.17 refuses to load a body in which one does."""
+
+    def all_nodes(nodes):
+        for node in nodes:
+            yield node
+            yield from all_nodes(inner for attribute in node.attribute for inner in attribute.g.node)
+
+    x, arrays = random_x(rng, np.float32, 2, 4, 5, 6), random_arrays(rng, 7, 36, thresholds=True)
+    write_onnx(model_of(ops.BINARY_CONV, x, arrays, conv_attributes(4, KERNELS[1])), tmp_path / "m.onnx")
+    nodes = list(all_nodes(onnx.load(tmp_path / "m.onnx").functions[0].node))
+    (margins,) = [node.input[1] for node in nodes if node.op_type == "Pad"]
+    assert "Constant" not in [node.op_type for node in nodes if margins in node.output]
+
+
 def test_the_body_inlines_into_a_valid_portable_file(rng, tmp_path, monkeypatch):
     x, attributes = random_x(rng, np.float32, 2, 4, 5, 6), conv_attributes(4, KERNELS[1], POOLS[1], pad_value=1)
     arrays = random_arrays(rng, 7, 36, thresholds=True)
