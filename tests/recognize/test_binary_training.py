@@ -88,6 +88,14 @@ def test_weights_scaled_in_the_graph_pack(scale, is_straight_through, rng):
     assert outline(model) == "XnorGemm"
 
 
+def test_a_layer_is_named_after_its_latent_weights(rng):
+    net = Net("batch", 8)
+    weight = net("Mul", 0.5, net("Sign", floats(rng, 8, 3)))
+    net.constants[0].name = net.nodes[0].input[0] = "encoder.fc.weight"
+    model, _ = recognized(net.model(net("MatMul", "x", weight)), integers(rng, 2, 8))
+    assert [node.name for node in model.graph] == ["encoder.fc"]
+
+
 def test_weights_within_rounding_of_one_leave_ties_undecided(rng):
     net, weight, x = Net("batch", 200), signs(rng, 200, 30), signs(rng, 100, 200)
     rounded = weight * rng.choice(np.float32([1, 1, 1, 1 + 2**-23, 1 - 2**-24]), weight.shape)

@@ -54,6 +54,15 @@ def computed_constant(value: ir.Value | None) -> Array | None:
     return None if value is None else compute(value)
 
 
+def latent_weight(value: ir.Value) -> ir.Value:
+    """The largest stored tensor behind a `computed_constant`, which has the name that its user knows."""
+    behind = [value]
+    for item in behind:
+        if node := item.producer():
+            behind += [source for source in dict.fromkeys(operands(node)) if source not in behind]
+    return max(behind, key=lambda item: 0 if item.const_value is None else item.const_value.size)
+
+
 def _can_compute(node: ir.Node) -> bool:
     op = standard_op(node)
     if op in _REDUCTIONS or op in _FLOAT_FUNCTIONS:

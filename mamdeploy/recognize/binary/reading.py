@@ -11,7 +11,7 @@ from mamdeploy.graph import Array, constant, layer_name
 from mamdeploy.ops.binary import MOST_INPUTS
 from mamdeploy.ops.binary_layer import split_signs
 from mamdeploy.ops.binary_windows import Window
-from mamdeploy.recognize.binary.constants import computed_constant
+from mamdeploy.recognize.binary.constants import computed_constant, latent_weight
 from mamdeploy.recognize.binary.traces import Padding
 from mamdeploy.recognize.editing import integer, operand, operands
 from mamdeploy.recognize.shapes import Shapes
@@ -77,7 +77,8 @@ def read_layer(node: ir.Node, shapes: Shapes) -> SourceLayer:
     kernel = _window(node, weight.shape[2:], shapes) if op == "Conv" else None
     gain = sizes * np.float32(node.attributes.get_float("alpha", 1.0))
     is_exact = bool((np.abs(weight).reshape(signs.shape) == sizes[:, None]).all())
-    return SourceLayer(layer_name(weight_value, node), signs, gain, _bias(node, len(signs)), kernel, is_exact)
+    name = layer_name(latent_weight(weight_value), node)
+    return SourceLayer(name, signs, gain, _bias(node, len(signs)), kernel, is_exact)
 
 
 def _bias(node: ir.Node, neurons: int) -> Array:
