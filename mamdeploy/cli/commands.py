@@ -12,7 +12,7 @@ from mamdeploy.cli.progress import progress_bars
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="mamdeploy")
 def main() -> None:
-    """Export MAM networks to fast, verified ONNX files.
+    """Export MAM, binary and pruned networks to small, fast, verified ONNX files.
 
     MODEL is the path of an ONNX file, or zoo:NAME. Try: mamdeploy export zoo:fashion-mam -o model.onnx
     """
