@@ -20,7 +20,8 @@ from mamdeploy.ops import Layer, SparseMatrix
 
 def remove_idle_neurons(model: ir.Model) -> int:
     """Change `model` in place, and count the neurons removed."""
-    placements = [placed for placed in ops.find_layers(model) if _is_free_to_change(placed)]
+    layers = ops.find_layers(model)
+    placements = [placed for placed in layers if not (placed.layer.quantization or placed.shares_weights())]
     network = _Network(model, [placed.layer for placed in placements])
     bundles = find_bundles(model, placements)
     channels = [np.arange(bundle.width) for bundle in bundles]
@@ -43,11 +44,6 @@ def remove_idle_neurons(model: ir.Model) -> int:
     if removed:
         tidy(model)
     return removed
-
-
-def _is_free_to_change(placed: ops.PlacedLayer) -> bool:
-    shared = any(value.shape and len(value.shape) == 2 and len(value.uses()) > 1 for value in placed.constants())
-    return placed.layer.quantization is None and not shared
 
 
 class _Network:

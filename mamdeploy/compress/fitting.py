@@ -20,6 +20,7 @@ _MAM_RIDGE = 1.0
 _MAM_ROUNDS = 3
 # Beyond these, a refit takes more than seconds and only the bias is corrected.
 _MOST_GEMM_INPUTS = 4096
+_MOST_GEMM_WEIGHTS = 1 << 26
 _MOST_GEMM_WORK = 1 << 36
 _MOST_MAM_PRODUCTS = 1 << 28
 # A MAM neuron's few frequent winners carry its output, and so small a system is solved on one thread.
@@ -46,7 +47,7 @@ def refits(layer: Layer, x: Array, output: Array, target: Array) -> Iterator[Lay
 
 
 def _refit_gemm(layer: Layer, x: Array, missing: Array) -> Iterator[Layer]:
-    if layer.inputs > _MOST_GEMM_INPUTS:
+    if layer.inputs > _MOST_GEMM_INPUTS or layer.neurons * layer.inputs > _MOST_GEMM_WEIGHTS:
         return
     weight = layer.dense()
     # Neurons with the same inputs share a solve; in an unpruned layer that is all of them.
@@ -73,8 +74,7 @@ def _refit_mam(layer: Layer, x: Array, target: Array) -> Layer:
     matrix, bias = layer.sparse(), layer.bias.copy()
     values, inputs = matrix.values.copy(), np.ascontiguousarray(x.T)
     penalty = _MAM_RIDGE * (float(np.square(x).mean()) or 1.0)
-    (high, low), pruned = layer.starts(), matrix.row_lengths < layer.inputs
-    high, low = np.where(pruned, np.maximum(high, 0), high), np.where(pruned, np.minimum(low, 0), low)
+    high, low = replace(layer, weight=matrix).sparse_starts()
     ends = np.cumsum(matrix.row_lengths, dtype=np.int64)
     for index in np.flatnonzero(matrix.row_lengths):
         stored = slice(ends[index] - matrix.row_lengths[index], ends[index])

@@ -12,7 +12,9 @@ SHARED = """
 """
 
 
-def in_chunks(source: str, step: str, result: str, elements_per_sample: str, dtype: str = "float") -> str:
+def in_chunks(
+    source: str, step: str, result: str, elements_per_sample: str, dtype: str = "float", neurons: str = "neurons"
+) -> str:
     """Defines `result`, which is `step` on `source`, for as many samples at a time as fit CHUNK_ELEMENTS.
 
     `step` maps `chunk` `[..., inputs]` to `chunk_result` `[..., neurons]`, and the body must define those two
@@ -55,8 +57,8 @@ def in_chunks(source: str, step: str, result: str, elements_per_sample: str, dty
             padded = Flatten <axis = 2> (stacked)
             flat = Slice (padded, zero, samples)
             leading = Shape <end = -1> ({source})
-            result_shape = Concat <axis = 0> (leading, neurons)
-            restored = Reshape (flat, result_shape)
+            result_shape = Concat <axis = 0> (leading, {neurons})
+            restored = Reshape <allowzero = 1> (flat, result_shape)
         }}
     > (too_many)
     """

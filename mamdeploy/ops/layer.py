@@ -81,6 +81,11 @@ class Layer:
         )
         return high, low
 
+    def sparse_starts(self) -> tuple[Array, Array]:
+        """`starts` for a pass over the stored weights only: in a row that lacks some, their product 0 competes."""
+        (high, low), pruned = self.starts(), self.sparse().row_lengths.astype(np.int64) < self.inputs
+        return np.where(pruned, np.maximum(high, 0), high), np.where(pruned, np.minimum(low, 0), low)
+
     def apply(self, x: Array) -> Array:
         """The reference result for `x` `[..., inputs]`. A float32 sum is exact here, and rounded once."""
         rows = x.reshape(-1, self.inputs)
@@ -113,10 +118,8 @@ class Layer:
 
     def _max_plus_min(self, rows: Array) -> Array:
         weight, result = self.weight, np.empty((len(rows), self.neurons), np.float32)
-        high, low = (start.astype(np.float32) for start in self.starts())
-        if isinstance(weight, SparseMatrix):
-            pruned = weight.row_lengths.astype(np.int64) < self.inputs
-            high, low = np.where(pruned, np.maximum(high, 0), high), np.where(pruned, np.minimum(low, 0), low)
+        starts = self.sparse_starts() if isinstance(weight, SparseMatrix) else self.starts()
+        high, low = (start.astype(np.float32) for start in starts)
         for part in _parts(len(rows), len(weight.values) if isinstance(weight, SparseMatrix) else weight.size):
             if isinstance(weight, SparseMatrix):
                 products = rows[part][:, weight.columns] * weight.values

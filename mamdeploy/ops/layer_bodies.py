@@ -19,7 +19,7 @@ def layer_body(kind: Kind, is_sparse: bool, int8: bool) -> str:
         parts.append("x_zero_value = Constant <value_int: int = @x_zero> ()")
     if kind == "mam":
         parts.append(_starts(is_sparse))
-    parts.append(_sparse(kind, int8) if is_sparse else _dense(kind, int8, "weight", "stepped"))
+    parts.append(_sparse(kind, int8) if is_sparse else _dense(kind, int8, "stepped"))
     parts.append(_requantize() if int8 else _finish_float())
     return "\n".join(parts)
 
@@ -64,15 +64,19 @@ def _max_plus_min(high_start: str, low_start: str) -> str:
 
 
 def _dense(
-    kind: Kind, int8: bool, weight: str, result: str, starts: tuple[str, str] = ("high_start", "low_start")
+    kind: Kind,
+    int8: bool,
+    result: str,
+    neurons: str = "neurons",
+    starts: tuple[str, str] = ("high_start", "low_start"),
 ) -> str:
-    """Defines `result`, the accumulator: int32 for an int8 Gemm, else float."""
+    """Defines `result`, the accumulator, from `weight` `[neurons, inputs]`: int32 for an int8 Gemm, else float."""
     if kind == "gemm" and not int8:
-        return f"transposed = Transpose ({weight}) {result} = MatMul (x, transposed)"
+        return f"transposed = Transpose (weight) {result} = MatMul (x, transposed)"
     if kind == "gemm":
         # uint8 weights, because onnxruntime's uint8 × int8 product saturates on CPUs that lack VNNI.
         return f"""
-        transposed = Transpose ({weight})
+        transposed = Transpose (weight)
         wide_weight = Cast <to = {_INT32}> (transposed)
         shift = Constant <value = int32 {{128}}> ()
         shifted = Add (wide_weight, shift)
@@ -81,19 +85,21 @@ def _dense(
         input_zero = Cast <to = {_UINT8}> (x_zero_value)
         {result} = MatMulInteger (x, unsigned_weight, input_zero, weight_zero)
         """
+    # The axis is not -1, which onnxruntime 1.17 ignores in an empty batch. Where the rank is known, it is folded.
     step = f"""
+        chunk_shape = Shape (chunk)
+        last_axis = Shape (chunk_shape)
         wide = Unsqueeze (chunk, before_last_axis)
-        products = Mul (wide, {"float_weight" if int8 else weight})
+        products = Mul (wide, {"float_weight" if int8 else "weight"})
         highest_product = ReduceMax <keepdims = 0> (products, last_axis)
         lowest_product = ReduceMin <keepdims = 0> (products, last_axis)
         {_max_plus_min(*starts)}
     """
     return f"""
-    {f"{_centred(_FLOAT)} float_weight = Cast <to = {_FLOAT}> ({weight})" if int8 else ""}
-    last_axis = Constant <value = int64[1] {{-1}}> ()
+    {f"{_centred(_FLOAT)} float_weight = Cast <to = {_FLOAT}> (weight)" if int8 else ""}
     before_last_axis = Constant <value = int64[1] {{-2}}> ()
     weights = Mul (neurons, inputs)
-    {in_chunks("centred" if int8 else "x", step, result, "weights")}
+    {in_chunks("centred" if int8 else "x", step, result, "weights", neurons=neurons)}
     """
 
 
@@ -122,7 +128,7 @@ def _sparse(kind: Kind, int8: bool) -> str:
     stepped = If <
         then_branch = gathering () => ({_accumulator(kind, int8)}[] gathered) {{ {_gathering(kind, int8)} }},
         else_branch = expanding () => ({_accumulator(kind, int8)}[] multiplied) {{
-            {_dense(kind, int8, "weight", "multiplied", ("kept_high", "kept_low"))}
+            {_dense(kind, int8, "multiplied", "kept_rows", ("kept_high", "kept_low"))}
         }}
     > (gathers)
     """
@@ -135,6 +141,7 @@ def _accumulator(kind: Kind, int8: bool) -> str:
 # Cuts rows into segments of equal length, a little over the mean. Each row has a first segment; those of
 # long rows follow after all the first ones. Defines `segment_row`, and `slot` [segments, length], each slot's
 # place among the values, with `is_inside` false past the row's end.
+# The first row always has a second segment, since OpenVINO crashes on a ScatterElements of nothing.
 _SEGMENTS = f"""
     mean = Div (stored, neurons)
     four = Constant <value = int64[1] {{4}}> ()
@@ -143,7 +150,10 @@ _SEGMENTS = f"""
     length = Add (roomy, one)
     beyond_first = Sub (lengths, one)
     whole = Div (beyond_first, length)
-    extra_segments = Max (whole, zero)
+    row_zeros = Expand (zero, neurons)
+    one_then_zeros = Concat <axis = 0> (one, row_zeros)
+    is_first_row = Slice (one_then_zeros, zero, neurons)
+    extra_segments = Max (whole, is_first_row)
     {sparse.row_of_each("extra_segments", "extra_row")}
     extra_first = Gather (extra_row_starts, extra_row)
     extra_ones = ConstantOfShape <value = int64[1] {{1}}> (extra_row_count)
@@ -182,7 +192,8 @@ def _gathering(kind: Kind, int8: bool) -> str:
         spare = """
         is_empty = Equal (lengths, zero)
         row_first = Where (is_empty, stored, row_start)
-        first = Concat <axis = 0> (row_first, extra_start)
+        extra_row_first = Gather (row_first, extra_row)
+        first = Concat <axis = 0> (row_first, extra_row_first)
         spare = Unsqueeze (first, one)
         """
         reduce = combine("ReduceMax", "max", "highest_product") + combine("ReduceMin", "min", "lowest_product")

@@ -54,6 +54,10 @@ class PlacedLayer:
                 pending.extend(producer.inputs)
         return found
 
+    def shares_weights(self) -> bool:
+        """Whether another node reads the same dense matrix, which then stays in the file whatever we do."""
+        return any(len(dims(value) or ()) == 2 and len(value.uses()) > 1 for value in self.constants())
+
 
 def find_layers(model: ir.Model) -> list[PlacedLayer]:
     """The layers in the order they run, those in subgraphs included. Their arrays are views, not to be written."""
@@ -198,7 +202,7 @@ def _read_standard(node: ir.Node) -> PlacedLayer | None:
         if (given := _bias(other, neurons, rank=len(dims(node.outputs[0]) or [neurons]))) is not None:
             bias, nodes = given, [node, add]
     if (alpha := np.float32(attributes.get_float("alpha", 1.0))) != 1:
-        weight = (weight.to_dense() if isinstance(weight, SparseMatrix) else weight) * alpha
+        weight = replace(weight, values=weight.values * alpha) if isinstance(weight, SparseMatrix) else weight * alpha
     expanded = isinstance(weight, SparseMatrix)
     assert node.inputs[1] is not None
     name = node.name if expanded and node.name else layer_name(node.inputs[1], node)
@@ -212,6 +216,8 @@ def _bias(value: ir.Value | None, neurons: int, rank: int) -> Array | None:
         or array.ndim > rank
         or array.size not in (1, neurons)
         or array.shape[-1:] not in ((), (array.size,))
+        # A mask of -inf can be neither fitted nor quantised.
+        or not all_finite(array)
     ):
         return None
     return np.broadcast_to(array.reshape(-1), neurons)

@@ -12,13 +12,15 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from mamdeploy.graph import Array, Dim, constant
+from mamdeploy.graph import Array, Dim, constant, dims
 from mamdeploy.ops.definition import Op, expect, refuse
 
 INPUTS = ("values", "columns", "row_lengths")
 # Limits on what a small file can make a runtime allocate.
 MOST_INPUTS = 1 << 24
-MOST_EXPANDED_WEIGHTS = 1 << 31
+_MOST_EXPANDED_WEIGHTS = 1 << 31
+_FREELY_EXPANDED_WEIGHTS = 1 << 22
+_MOST_EXPANSION = 64
 
 _INDEX_TYPES = (ir.DataType.UINT8, ir.DataType.UINT16, ir.DataType.INT32)
 _BLOCK_ELEMENTS = 1 << 22
@@ -63,6 +65,10 @@ class SparseMatrix:
 
     def stored(self) -> dict[str, Array]:
         """The ops' inputs, with indices in the narrowest type."""
+        if not len(self.values):
+            # OpenVINO takes an empty initializer for a scalar, so one weight of 0 is stored.
+            lengths = np.arange(len(self.row_lengths)) == 0
+            return SparseMatrix(np.zeros(1, self.dtype), np.zeros(1, np.uint8), lengths, self.inputs).stored()
         return {
             "values": self.values,
             "columns": self.columns.astype(index_type(self.inputs - 1)),
@@ -81,6 +87,11 @@ class SparseMatrix:
 
 def index_type(largest: int) -> np.dtype[np.generic]:
     return next(dtype.numpy() for dtype in _INDEX_TYPES if largest <= dtype.max)
+
+
+def most_expanded(stored: int) -> int:
+    """How many weights `Densify` may make of so many stored ones. A sparser layer needs a sparse op."""
+    return min(max(_FREELY_EXPANDED_WEIGHTS, _MOST_EXPANSION * stored), _MOST_EXPANDED_WEIGHTS)
 
 
 def check_matrix(node: ir.Node, first: int, dtypes: Sequence[ir.DataType]) -> tuple[Dim, int, SparseMatrix | None]:
@@ -152,9 +163,11 @@ def _densify(values: Array, columns: Array, row_lengths: Array, *, inputs: int) 
 
 def _infer(node: ir.Node) -> tuple[ir.DataType, Sequence[Dim] | None]:
     neurons, inputs, _ = check_matrix(node, 0, (ir.DataType.FLOAT, ir.DataType.INT8))
-    if isinstance(neurons, int) and neurons * inputs > MOST_EXPANDED_WEIGHTS:
-        refuse(node, f"it would expand to over {MOST_EXPANDED_WEIGHTS:,} weights")
     assert node.inputs[0] is not None
+    (stored,) = dims(node.inputs[0]) or [None]
+    most = most_expanded(stored if isinstance(stored, int) else 0)
+    if isinstance(neurons, int) and neurons * inputs > most:
+        refuse(node, f"it would expand to {neurons * inputs:,} weights, and its values allow at most {most:,}")
     return node.inputs[0].dtype or ir.DataType.FLOAT, (neurons, inputs)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from mamdeploy import ops
-from mamdeploy.ops.sparse import MOST_EXPANDED_WEIGHTS, MOST_INPUTS, index_type
+from mamdeploy.ops.sparse import MOST_INPUTS, index_type, most_expanded
 
 # A sparse kernel's time for a kept weight, and for an input or a neuron, in units of the dense kernel's time for
 # a weight. A file does not know its batch or CPU, so these leave room beyond what tools/benchmark_sparse.py shows.
@@ -33,8 +33,6 @@ def _best_storage(placed: ops.PlacedLayer) -> ops.Storage:
     if saved_bytes <= _OVERHEAD_BYTES:
         return "dense"
     sparse_cost = _COST_OF_KEPT[layer.kind] * kept + _COST_OF_EDGE * (layer.inputs + layer.neurons)
-    if sparse_cost < weights or weights > MOST_EXPANDED_WEIGHTS:
+    if sparse_cost < weights or weights > most_expanded(kept):
         return "sparse"
-    # Weights that something else reads stay in the file whatever we do.
-    shared = any(value.shape and len(value.shape) == 2 and len(value.uses()) > 1 for value in placed.constants())
-    return "dense" if shared else "expanded"
+    return "dense" if placed.shares_weights() else "expanded"

@@ -1,10 +1,15 @@
 import dataclasses
+import json
+from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx.inliner
+import onnx_ir as ir
+import onnxruntime
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import BACK_ENDS, first_output, floats, model_of, random_inputs, random_layer, session_on
+from support import BACK_ENDS, first_output, floats, model_of, parse, random_inputs, random_layer, session_on
 
 import mamdeploy
 from mamdeploy import ops
@@ -54,6 +59,55 @@ def test_wide_uneven_layers_of_any_rank(back_end, kind, int8, leading, rng, monk
         assert_allclose(actual, layer.apply(x), atol=1e-2, rtol=1e-4, strict=True)
     else:
         assert_array_equal(actual, layer.apply(x), strict=True)
+
+
+def without_stored_weights(model):
+    """Valid, though our writer stores one weight of 0 instead."""
+    for tensor in model.graph.initializer:
+        array = onnx.numpy_helper.to_array(tensor)
+        if (role := tensor.name.removeprefix("layer.")) in ("values", "columns", "row_lengths"):
+            tensor.CopyFrom(
+                onnx.numpy_helper.from_array(0 * array if role == "row_lengths" else array[:0], tensor.name)
+            )
+    del model.graph.value_info[:]
+    return model
+
+
+def op_types_run(model, x):
+    options = onnxruntime.SessionOptions()
+    options.enable_profiling = True
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    first_output(session, x)
+    return {event["args"].get("op_name") for event in json.loads(Path(session.end_profiling()).read_text())}
+
+
+@each_kind
+@each_precision
+@pytest.mark.parametrize(("neurons", "gathers"), [(20, False), (1100, True)], ids=["expands", "gathers"])
+@pytest.mark.parametrize("rows", ["uneven", "even", "zero", "none"])
+def test_both_sparse_bodies_and_the_kernel(kind, int8, neurons, gathers, rows, rng, monkeypatch, tmp_path):
+    layer = random_layer(rng, kind, neurons, 1000, {"uneven": 0.002, "even": 1}.get(rows, 0), int8)
+    if rows == "even":
+        layer = dataclasses.replace(layer, weight=layer.weight * (np.arange(1000) < 3))
+    for batch, counts in (("batch", (0, 1, 150)), (3, (3,))):
+        model = model_of(layer, "sparse", [batch])
+        # OpenVINO misreads an empty initializer.
+        assert all(0 not in tensor.dims for tensor in model.graph.initializer)
+        model = without_stored_weights(model) if rows == "none" else model
+        for back_end in BACK_ENDS[:2]:
+            session = session_on(back_end, model, monkeypatch)
+            for x in (random_inputs(rng, layer, count) for count in counts):
+                assert_same(layer, first_output(session, x), layer.apply(x))
+    monkeypatch.chdir(tmp_path)
+    assert ("GatherElements" in op_types_run(model, x)) == gathers
+
+
+@pytest.mark.parametrize("storage", ["dense", "sparse", "expanded"])
+def test_int8_bodies_multiply_unsigned_by_unsigned(storage, rng):
+    """onnxruntime's uint8 × int8 product saturates, but only on CPUs without VNNI."""
+    model = onnx.inliner.inline_local_functions(model_of(random_layer(rng, "gemm", 5, 9, 0.5, True), storage))
+    products = [node for node in ir.from_proto(model).graph.all_nodes() if node.op_type == "MatMulInteger"]
+    assert [node.inputs[1].producer().attributes["to"].value for node in products] == [ir.DataType.UINT8]
 
 
 @pytest.mark.parametrize("back_end", BACK_ENDS)
@@ -128,3 +182,14 @@ def test_an_accumulator_that_could_overflow_is_refused():
     layer = ops.Layer("gemm", np.full((1, 66_000), -128, np.int8), np.int32([0]), quantization=quantization)
     with pytest.raises(ModelError, match="overflow"):
         model_of(layer, "dense")
+
+
+@pytest.mark.parametrize("load", [mamdeploy.session, mamdeploy.inspect])
+def test_a_tiny_file_cannot_ask_for_a_huge_matrix(load):
+    graph = """g (float[n, 1000000] x) => (float[n, 100] y) {
+        w = ai.mamdeploy.Densify <inputs = 1000000> (values, columns, lengths)
+        y = Gemm <transB = 1> (x, w)
+    }"""
+    ones = np.ones(100, np.uint8)
+    with pytest.raises(ModelError, match="would expand to 100,000,000 weights"):
+        load(parse(graph, values=ones.astype(np.float32), columns=ones, lengths=ones))
