@@ -15,18 +15,11 @@ Matrix: TypeAlias = Array | SparseMatrix
 BLOCK_ELEMENTS = 1 << 21
 
 
-def row_blocks(matrix: Matrix, elements: int = BLOCK_ELEMENTS) -> Iterator[tuple[slice, Array]]:
-    """Runs of whole rows, each as a dense array of about `elements`."""
-    neurons, inputs = matrix.shape
-    step, start = max(1, elements // inputs), 0
-    for first in range(0, neurons, step):
-        rows = slice(first, first + step)
-        if isinstance(matrix, SparseMatrix):
-            lengths = matrix.row_lengths[rows]
-            stored = slice(start, start := start + int(lengths.sum(dtype=np.int64)))
-            yield rows, SparseMatrix(matrix.values[stored], matrix.columns[stored], lengths, inputs).to_dense()
-        else:
-            yield rows, matrix[rows]
+def row_blocks(matrix: Array, elements: int = BLOCK_ELEMENTS) -> Iterator[tuple[slice, Array]]:
+    """Runs of whole rows, each of about `elements`."""
+    step = max(1, elements // matrix.shape[1])
+    for first in range(0, len(matrix), step):
+        yield (rows := slice(first, first + step)), matrix[rows]
 
 
 def filled_rows(matrix: Matrix) -> Array:

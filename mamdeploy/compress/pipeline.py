@@ -10,6 +10,7 @@ import onnx_ir as ir
 from mamdeploy import ops
 from mamdeploy.compress.calibration import Probe, can_watch
 from mamdeploy.compress.cleanup import remove_idle_neurons
+from mamdeploy.compress.gemms import split_gemms
 from mamdeploy.compress.pruning import prune
 from mamdeploy.compress.quantization import quantize
 from mamdeploy.compress.recovery import recover
@@ -74,11 +75,12 @@ class Compressor:
 
     def __init__(self, model: ir.Model, settings: Settings, probe: Probe, samples: Samples | None) -> None:
         model = _with_mapped_weights(model)
+        split_gemms(model)
         self.model, self.settings, self.probe, self.samples = model, settings, probe, samples
         layers = ops.find_layers(model)
         if int8 := next((placed.name for placed in layers if placed.layer.quantization), None):
             raise ModelError(f"layer {int8!r} is already int8; prune and quantise the float model that it came from")
-        self._targets = choose_layers(layers, settings.layers) if settings.prunes else []
+        self._targets = choose_layers(model, layers, settings.layers) if settings.prunes else []
         self.weights = sum(layers[index].layer.neurons * layers[index].layer.inputs for index in self._targets)
         hidden = [layers[index].name for index in self._targets if not can_watch(model, layers[index])]
         self._score = settings.score or ("magnitude" if samples is None or hidden else "selection")

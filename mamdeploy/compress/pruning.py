@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mamdeploy.compress.matrices import stack
+from mamdeploy.compress.matrices import stack, take_values
 from mamdeploy.compress.scores import Scores
 from mamdeploy.graph import Array
 from mamdeploy.ops import Layer, SparseMatrix
@@ -21,26 +21,30 @@ _BUCKETS = 1 << 16
 def prune(group: Sequence[Scores], share: float) -> list[Layer]:
     """The layers with `share` of all their weights kept, or with every non-zero one if there are fewer of those."""
     total = sum(scores.layer.neurons * scores.layer.inputs for scores in group)
-    threshold, ties, wanted_ties = _threshold(group, max(1, round(share * total)))
-    if threshold == 0:
+    count = max(1, round(share * total))
+    if count >= sum(scores.layer.nonzero() for scores in group):
         return [scores.layer for scores in group]
+    threshold, ties, wanted_ties = _threshold(group, count)
     layers, ties_seen = [], 0
     for scores in group:
         parts = []
         for weights, block in scores.blocks():
             bits = block.view(np.uint32)
-            rows, columns = np.divmod(np.flatnonzero(bits >= threshold), block.shape[1])
-            tied = bits[rows, columns] == threshold
+            kept = bits > threshold
             # Ties are kept at even intervals, so that equal weights do not all go to the first neurons.
-            ranks = ties_seen + np.arange(np.count_nonzero(tied) + 1)
+            tied = np.flatnonzero(bits == threshold)
+            ranks = ties_seen + np.arange(len(tied) + 1)
             ties_seen = int(ranks[-1])
-            kept = ~tied
-            kept[tied] = np.diff(ranks * wanted_ties // ties) > 0
-            rows, columns = rows[kept], columns[kept].astype(np.int32)
-            lengths = np.bincount(rows, minlength=len(block))
-            parts.append(SparseMatrix(weights[rows, columns], columns, lengths, block.shape[1]))
+            kept.flat[tied] = np.diff(ranks * wanted_ties // ties) > 0
+            parts.append(take_values(weights, kept) if isinstance(weights, SparseMatrix) else _take(weights, kept))
         layers.append(replace(scores.layer, weight=stack(parts)))
     return layers
+
+
+def _take(weights: Array, kept: Array) -> SparseMatrix:
+    rows, columns = np.divmod(np.flatnonzero(kept), weights.shape[1])
+    lengths = np.bincount(rows, minlength=len(weights))
+    return SparseMatrix(weights[rows, columns], columns.astype(np.int32), lengths, weights.shape[1])
 
 
 def _threshold(group: Sequence[Scores], count: int) -> tuple[int, int, int]:

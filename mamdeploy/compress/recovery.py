@@ -38,7 +38,7 @@ def recover(
         return pruned, {}
     model, done = pruned.clone(), {}
     layers = ops.find_layers(model)
-    indices = [index for index in affected_by(layers, changed) if can_watch(model, layers[index])]
+    indices = [index for index in affected_by(model, layers, changed) if can_watch(model, layers[index])]
     parts = samples.take(slice(len(samples) // _CHECKED, None)), samples.take(slice(len(samples) // _CHECKED))
     for step, index in enumerate(indices):
         probe.report(_STAGE, step, len(indices))

@@ -15,9 +15,10 @@ import onnx_ir as ir
 
 from mamdeploy import ops
 from mamdeploy.compress.calibration import Probe
-from mamdeploy.compress.matrices import row_blocks
+from mamdeploy.compress.matrices import Matrix, row_blocks
 from mamdeploy.data import Samples
 from mamdeploy.graph import Array
+from mamdeploy.ops import SparseMatrix
 
 # Winners are found by brute force, so a layer stops looking after this many products, or these few rows.
 _MOST_PRODUCTS = 1 << 31
@@ -29,22 +30,29 @@ _TIE_BREAK = np.float32(1e-6)
 
 @dataclass(frozen=True)
 class Scores:
-    """A layer's scores are `|w|·factors + wins`, made block by block."""
+    """A layer's scores are `|w|·factors + wins`, made block by block. A sparse layer has them for its values only."""
 
     layer: ops.Layer
     factors: Array | None = None
     wins: Array | None = None
 
-    def blocks(self) -> Iterator[tuple[Array, Array]]:
+    def blocks(self) -> Iterator[tuple[Matrix, Array]]:
         """Rows of weights, with their float32 scores. Only a weight of 0 scores 0."""
-        for rows, weights in row_blocks(self.layer.weight):
-            scores = np.abs(weights)
-            if self.factors is not None:
-                scores *= self.factors
-                if self.wins is not None:
-                    scores += self.wins[rows]
-                np.maximum(scores, np.finfo(np.float32).tiny, out=scores, where=weights != 0)
-            yield weights, scores
+        weight = self.layer.weight
+        if isinstance(weight, SparseMatrix):
+            yield weight, self._of(weight.values, slice(None), weight.columns)
+        else:
+            for rows, block in row_blocks(weight):
+                yield block, self._of(block, rows, slice(None))
+
+    def _of(self, weights: Array, rows: slice, columns: Array | slice) -> Array:
+        scores: Array = np.abs(weights)
+        if self.factors is not None:
+            scores *= self.factors[columns]
+            if self.wins is not None:
+                scores += self.wins[rows]
+            np.maximum(scores, np.finfo(np.float32).tiny, out=scores, where=weights != 0)
+        return scores
 
 
 def selection_scores(model: ir.Model, indices: Sequence[int], probe: Probe, samples: Samples) -> list[Scores]:
@@ -61,18 +69,30 @@ class _Tally:
         self.layer = layer
         self.rows = self.contests = 0
         self.magnitudes = np.zeros(layer.inputs)
-        self.wins = np.zeros(layer.weight.shape, np.float32) if layer.kind == "mam" else None
+        stored = layer.weight.values if isinstance(layer.weight, SparseMatrix) else layer.weight
+        self.wins = np.zeros(stored.shape, np.float32) if layer.kind == "mam" else None
 
     def add(self, x: Array) -> None:
         self.rows += len(x)
         self.magnitudes += np.abs(x).sum(axis=0, dtype=np.float64)
         if self.wins is None:
             return
-        x = x[: max(_FEWEST_ROWS, _MOST_PRODUCTS // self.wins.size) - self.contests]
+        x = x[: max(_FEWEST_ROWS, _MOST_PRODUCTS // max(self.wins.size, 1)) - self.contests]
         self.contests += len(x)
-        if len(x):
-            for rows, weights in row_blocks(self.layer.weight, _CACHED_ELEMENTS // len(x)):
-                self._count_wins(self.wins[rows], weights, x, [start[rows] for start in self.layer.starts()])
+        if isinstance(weight := self.layer.weight, SparseMatrix):
+            self._count_sparse_wins(self.wins, weight, x, self.layer.sparse_starts())
+        elif len(x):
+            for rows, block in row_blocks(weight, _CACHED_ELEMENTS // len(x)):
+                self._count_wins(self.wins[rows], block, x, [start[rows] for start in self.layer.starts()])
+
+    @staticmethod
+    def _count_sparse_wins(wins: Array, weight: SparseMatrix, x: Array, starts: Sequence[Array]) -> None:
+        rows, step = weight.rows(), max(1, _CACHED_ELEMENTS // max(wins.size, 1))
+        for first in range(0, len(x), step):
+            products = x[first : first + step, weight.columns] * weight.values
+            for extreme, beats, start in zip((np.maximum, np.minimum), (np.greater, np.less), starts, strict=True):
+                won = (products == weight.reduce_rows(extreme, products)[:, rows]) & beats(products, start[rows])
+                wins += (np.abs(products) * won).sum(axis=0)
 
     @staticmethod
     def _count_wins(wins: Array, weights: Array, x: Array, starts: Sequence[Array]) -> None:

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from mamdeploy.compress.calibration import Probe
 from mamdeploy.compress.cleanup import remove_idle_neurons
+from mamdeploy.compress.gemms import split_gemms
 from mamdeploy.compress.pipeline import Compression, Compressor, Search
 from mamdeploy.compress.settings import Settings
 from mamdeploy.data import Samples
@@ -22,6 +23,8 @@ _MOST_BYTES = 1 << 30
 _FEWEST_HELD_OUT = 5
 # The search ends when the shares that pass and fail are within this ratio.
 _RESOLUTION = 1.03
+# A denser layer gains nothing from a lossless export.
+_WORTH_SPLITTING = 0.5
 
 
 def split_samples(samples: Samples, *shares: float) -> list[Samples]:
@@ -40,6 +43,7 @@ def compress(
 ) -> tuple[ir.Model, Compression, Samples]:
     """The compressed model, what was done, and the samples to report on. `model` may be changed."""
     if settings.lossless:
+        split_gemms(model, most_density=_WORTH_SPLITTING)
         return model, Compression(neurons_removed=remove_idle_neurons(model)), samples
     if samples.generated:
         settings.refuse_without_data()

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 
 import onnx_ir as ir
@@ -11,7 +12,7 @@ from mamdeploy.errors import ModelError, UsageError
 from mamdeploy.ops import PlacedLayer
 
 
-def choose_layers(layers: Sequence[PlacedLayer], patterns: str | Sequence[str]) -> list[int]:
+def choose_layers(model: ir.Model, layers: Sequence[PlacedLayer], patterns: str | Sequence[str]) -> list[int]:
     """Those that match `patterns`; without any, the MAM layers or, failing those, the hidden dense layers."""
     if not layers:
         raise ModelError("there is nothing to prune: the model has no float32 MAM, Gemm or MatMul layer with weights")
@@ -23,16 +24,16 @@ def choose_layers(layers: Sequence[PlacedLayer], patterns: str | Sequence[str]) 
         chosen |= matches
     chosen = chosen or {index for index, placed in enumerate(layers) if placed.layer.kind == "mam"}
     if not chosen:
-        feeding = _reached((placed.nodes[0] for placed in layers), forwards=False)
+        feeding = _reached(model, (placed.nodes[0] for placed in layers), forwards=False)
         chosen = {index for index, placed in enumerate(layers) if placed.nodes[-1] in feeding}
     if not chosen:
         raise ModelError(f"there is nothing to prune: the model has only output layers ({names}); --layers takes those")
     return sorted(chosen)
 
 
-def affected_by(layers: Sequence[PlacedLayer], changed: Sequence[int]) -> list[int]:
+def affected_by(model: ir.Model, layers: Sequence[PlacedLayer], changed: Sequence[int]) -> list[int]:
     """The layers `changed`, and those that depend on them."""
-    later = _reached((layers[index].nodes[-1] for index in changed), forwards=True)
+    later = _reached(model, (layers[index].nodes[-1] for index in changed), forwards=True)
     return [index for index, placed in enumerate(layers) if index in changed or placed.nodes[0] in later]
 
 
@@ -40,12 +41,24 @@ def _matches(placed: PlacedLayer, pattern: str) -> bool:
     return any(name == pattern or fnmatchcase(name, pattern) for name in (placed.name, placed.nodes[0].name) if name)
 
 
-def _reached(starts: Iterable[ir.Node], forwards: bool) -> set[ir.Node]:
+def _reached(model: ir.Model, starts: Iterable[ir.Node], forwards: bool) -> set[ir.Node]:
+    neighbours = defaultdict(list)
+    for writer, reader in _edges(model):
+        neighbours[writer if forwards else reader].append(reader if forwards else writer)
     pending, reached = list(starts), set()
     while pending:
-        node = pending.pop()
-        for neighbour in node.successors() if forwards else node.predecessors():
+        for neighbour in neighbours[pending.pop()]:
             if neighbour not in reached:
                 reached.add(neighbour)
                 pending.append(neighbour)
     return reached
+
+
+def _edges(model: ir.Model) -> Iterator[tuple[ir.Node, ir.Node]]:
+    """Each node with one that depends on it, also into and out of an If or a Loop."""
+    for node in model.graph.all_nodes():
+        yield from ((node, reader) for reader in node.successors())
+        for body in (a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH):
+            yield from ((writer, node) for value in body.outputs if (writer := value.producer()))
+            readers = [reader for value in body.inputs for reader in value.consumers()]
+            yield from ((writer, reader) for writer in node.predecessors() for reader in readers)

@@ -4,11 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 from support import first_output, floats, parse
 
 import mamdeploy
-from mamdeploy import GraphBuilder
+from mamdeploy import GraphBuilder, ops
 from mamdeploy.errors import MamdeployError, ModelError, UsageError
 from mamdeploy.writers import onnx_file
 
@@ -135,6 +136,53 @@ def test_a_layer_in_a_subgraph_is_pruned_by_magnitude_and_stays_float(rng, out):
     assert (done.pruning.score, done.pruning.kept_weights, done.left_float) == ("magnitude", 64, ["v"])
     with pytest.raises(ModelError, match="inside an If"):
         mamdeploy.export(model, out, score="selection", **options)
+
+
+def test_layers_in_a_subgraph_count_as_hidden_and_as_readers(rng, out):
+    graph = """g (float[n, 8] x) => (float[n, 8] y) {
+        h = MatMul (x, u)
+        z = Loop (trips, go, h) <body = b (int64 i, bool c, float[n, 8] s) => (bool d, float[n, 8] t) {
+            d = Identity (c) \n t = MatMul (s, v)
+        }>
+        y = MatMul (z, w)
+    }"""
+    weights = dict(zip("uvw", floats(rng, 3, 8, 8), strict=True))
+    model = parse(graph, trips=np.int64(2), go=np.True_, **weights)
+    assert mamdeploy.export(model, out, keep="50%").compression.pruning.layers == ["u", "v"]
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "t = Transpose (x) \n h = Gemm <transA = 1, alpha = 0.5, beta = 2.0> (t, u, bias)",
+        "h = Gemm <transB = 1, beta = 3.0> (x, u, x)",
+        "h = Gemm <beta = 0.0> (x, u, x)",
+        "h = Gemm (x, u, column)",
+        "h = Gemm (x, u, mask)",
+    ],
+)
+def test_a_gemm_that_holds_more_than_a_layer(nodes, rng, out):
+    graph = f"g (float[4, 80] x) => (float[4, 5] y) {{ {nodes} \n r = Relu (h) \n y = MatMul (r, v) }}"
+    weights = dict(u=floats(rng, 80, 80) * (rng.random((80, 80)) < 0.04), v=floats(rng, 80, 5))
+    addends = dict(bias=floats(rng, 80), column=floats(rng, 4, 1), mask=np.float32([-np.inf, 1] * 40))
+    model, data = parse(graph, **weights, **{k: a for k, a in addends.items() if k in nodes}), floats(rng, 40, 80)
+    for options, op, error in (({}, "SparseGemm", 1e-6), (dict(keep="50%", quantize="int8"), "Int8SparseGemm", 0.05)):
+        report = mamdeploy.export(model, out, data=data, **options)
+        assert report.layers[0].op == op
+        assert report.verification.relative_error < error
+
+
+@pytest.mark.parametrize("kind", ["mam", "gemm"])
+def test_a_layer_too_large_to_be_made_dense(kind, rng, out):
+    size = 1 << 20
+    lengths = np.where(np.arange(size) < 50, 4, 0)
+    weight = ops.SparseMatrix(floats(rng, 200), np.arange(200) * 5000, lengths, size)
+    graph = f"g (float[n, {size}] x) => (float[n, {size}] y) {{ y = Gemm (x, w) }}"
+    model = ir.from_proto(parse(graph, w=np.ones((1, 1), np.float32)))
+    ops.replace_layer(model, ops.find_layers(model)[0], ops.Layer(kind, weight, np.zeros(size, np.float32)))
+    ops.attach_bodies(model)
+    report = mamdeploy.export(ir.to_proto(model), out, keep=100 / size**2, layers="*", data=floats(rng, 2, size))
+    assert (report.layers[0].storage, report.layers[0].nonzero_weights) == ("sparse", 100)
 
 
 def test_a_looser_error_gives_a_sparser_model(rng, out):

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import floats, random_layer
+from support import floats, model_of, random_layer
 
 from mamdeploy import GraphBuilder, ops
 from mamdeploy.api import drafts
-from mamdeploy.compress import Probe, matrices, split_samples
+from mamdeploy.compress import Probe, split_samples
 from mamdeploy.compress.pruning import prune
 from mamdeploy.compress.scores import Scores, selection_scores
 from mamdeploy.data import Samples
@@ -34,11 +34,16 @@ def test_ties_are_spread_over_layers_and_neurons():
     assert [layer.sparse().row_lengths.tolist() for layer in layers] == [[2] * 10] * 2
 
 
-def test_blocks_of_a_sparse_matrix_make_up_the_whole(rng):
-    layer = random_layer(rng, "gemm", 23, 10, 0.3)
-    blocks = [block for _, block in matrices.row_blocks(layer.sparse(), elements=40)]
-    assert len(blocks) == 6
-    assert_array_equal(np.concatenate(blocks), layer.weight)
+@pytest.mark.parametrize("kind", ["mam", "gemm"])
+@pytest.mark.parametrize("seed", range(4))
+def test_scores_do_not_depend_on_the_storage(kind, seed):
+    rng = np.random.default_rng(seed)
+    layer, samples = random_layer(rng, kind, 23, 10, 0.3), Samples({"input": floats(rng, 30, 10) + seed})
+    dense, sparse = (
+        next(selection_scores(load_model(model_of(layer, storage)), [0], Probe(drafts.load), samples)[0].blocks())[1]
+        for storage in ("dense", "sparse")
+    )
+    assert_allclose(sparse, dense[layer.weight != 0], rtol=1e-4)
 
 
 @pytest.mark.parametrize(
