@@ -30,6 +30,9 @@ _NEUTRAL_STARTS: dict[bool, Array] = {
     False: np.array([-np.inf, np.inf], np.float32),
     True: np.array([-32768, 32767], np.int16),
 }
+# For so many rows, and so few zeros to a stored weight, NumPy's matrix product beats its gathering.
+_MANY_ROWS = 32
+_CHEAP_EXPANSION = 50
 
 
 @dataclass(frozen=True)
@@ -106,6 +109,9 @@ class Layer:
 
     def _sum(self, rows: Array) -> Array:
         weight, result = self.weight, np.empty((len(rows), self.neurons))
+        if isinstance(weight, SparseMatrix) and len(rows) >= _MANY_ROWS:
+            is_cheap = self.neurons * self.inputs <= _CHEAP_EXPANSION * len(weight.values)
+            weight = weight.to_dense() if is_cheap else weight
         if isinstance(weight, SparseMatrix):
             for part in _parts(len(rows), len(weight.values)):
                 terms = rows[part][:, weight.columns].astype(np.float64) * weight.values
