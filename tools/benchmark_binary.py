@@ -81,13 +81,13 @@ def corpus(_rng: np.random.Generator) -> Rows:
 
 def float_cnn(rng: np.random.Generator, channels: int, side: int, layers: Sequence[str]) -> onnx.ModelProto:
     """Conv, BatchNorm and sign, as PyTorch exports them. A layer is `WIDTHxKERNEL`, then any of: s (stride 2),
-    p (2x2 pool), d (depthwise), r (a residual sum that stays real)."""
+    p (2x2 pool), d (depthwise), g (eight groups), r (a residual sum that stays real)."""
     header = f"cnn (float[batch, {channels}, {side}, {side}] real0) => (float[batch, ?, ?, ?] real{len(layers)})"
     nodes = []
     constants: dict[str, npt.ArrayLike] = {"zero": np.float32(0), "plus": np.float32(1), "minus": np.float32(-1)}
     for i, layer in enumerate(layers):
-        width, kernel = map(int, layer.rstrip("spdr").split("x"))
-        group, stride = channels if "d" in layer else 1, 2 if "s" in layer else 1
+        width, kernel = map(int, layer.rstrip("spdgr").split("x"))
+        group, stride = channels if "d" in layer else 8 if "g" in layer else 1, 2 if "s" in layer else 1
         constants |= {
             f"w{i}": signs(rng, width, channels // group, kernel, kernel),
             f"var{i}": np.full(width, 99, np.float32),
@@ -118,6 +118,7 @@ def other_networks(rng: np.random.Generator) -> Rows:
         "VGG-like, 3×32×32": (3, 32, "128x3 128x3p 256x3 256x3p 512x3 512x3p"),
         "Narrow and odd, 1×40×40": (1, 40, "20x5p 48x3 33x3s 100x3"),
         "Residual, 3×56×56": (3, 56, "64x3s 64x3r 64x3r 128x3s 128x3r 128x3r"),
+        "Grouped, 3×32×32": (3, 32, "64x3 64x3g 128x1p 128x3g 256x1p 256x3g"),
         "Depthwise, 3×64×64": (3, 64, "32x3s 32x3d 64x1 64x3ds 128x1 128x3d 128x1"),
     }
     for name, (channels, side, layers) in networks.items():

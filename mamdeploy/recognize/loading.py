@@ -121,6 +121,8 @@ def inline_functions(model: ir.Model) -> None:
 
 def _drop_debris(model: ir.Model) -> None:
     for graph in model.graphs():
+        for key in [key for key in graph.metadata_props if key.startswith("pkg.")]:
+            del graph.metadata_props[key]
         for value in (*graph.inputs, *graph.initializers.values()):
             value.metadata_props.clear()
         for node in graph:

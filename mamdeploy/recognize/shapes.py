@@ -79,9 +79,9 @@ class Shapes:
         return self._shapes.get(value)
 
     def contents(self, value: ir.Value | None) -> Array | None:
-        """The elements of a small int64 or bool tensor: sizes, or None where they are unknown."""
+        """The elements of a small integer or bool tensor: sizes, or None where they are unknown."""
         shape = self[value]
-        if value is None or shape is None or value.dtype not in (ir.DataType.INT64, ir.DataType.BOOL):
+        if value is None or shape is None or value.dtype not in (*_SIZE_TYPES, ir.DataType.BOOL):
             return None
         if value in self._contents:
             return self._contents[value]
@@ -266,6 +266,9 @@ class Shapes:
             return results[0] if results else None
         if op == "Cast" and operands(node)[0].dtype == node.outputs[0].dtype:
             return first
+        if op == "Cast" and first is not None and {operands(node)[0].dtype, node.outputs[0].dtype} == _SIZE_TYPES:
+            # tf2onnx computes shapes in int32.
+            return None if any(isinstance(size, int) and abs(size) >= 2**31 for size in first.flat) else first
         if (
             op == "ReduceProd"
             and first is not None
@@ -326,6 +329,7 @@ def _equal(a: Size | None, b: Size | None) -> bool | None:
     return False if any(isinstance(size, int) and size < 0 for size in (a, b)) else None
 
 
+_SIZE_TYPES = {ir.DataType.INT32, ir.DataType.INT64}
 _ON_SIZES: dict[str, Any] = {
     "Div": lambda a, b: None if a is None or b is None else quotient(a, b),
     "Equal": _equal,

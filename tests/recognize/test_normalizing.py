@@ -71,6 +71,15 @@ def test_random_and_foreign_nodes_are_neither_merged_nor_folded():
     assert model.opset_imports == {"": 18, "other": 1}
 
 
+def test_shapes_computed_in_int32_are_understood():
+    body = """full = Shape(x) narrow = Cast<to=6>(full) rows = Slice(narrow, $[0], $[1]) rest = Cast<to=6>($[3,4])
+        joined = Concat<axis=0>(rows, rest) target = Cast<to=7>(joined) t = Reshape(x, target) y = Relu(t)"""
+    source = model_of(body, outputs="float[?,?,?] y")
+    model = load_model(source)
+    assert op_types(model) == ["Reshape", "Relu"]
+    assert dims(model.graph[0].outputs[0]) == ("N", 3, 4)
+
+
 def test_functions_are_inlined():
     source = model_of("y = local.Shift(x)", outputs="float[N,12] y", opset=13)
     source.opset_import.add(domain="local", version=1)
@@ -88,6 +97,7 @@ def test_interface_and_metadata_stay_and_debris_goes():
     source.metadata_props.add(key="author", value="someone")
     source.graph.node[0].doc_string = "Traceback"
     source.graph.node[0].metadata_props.add(key="stack_trace", value="Traceback")
+    source.graph.metadata_props.add(key="pkg.torch.export.ExportedProgram.graph_signature", value="Traceback")
     model = load_model(source)
     assert dims(model.graph[0].outputs[0]) == ("N", 5)
     result = written(model)
