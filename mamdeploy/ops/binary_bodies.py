@@ -4,6 +4,8 @@ Every `If` here depends on attributes and types alone, and the weights are unpac
 runtime folds both at load. What remains is a float Conv or MatMul, which is exact on ±1.
 """
 
+from mamdeploy.ops.bodies import is_float
+
 _CONSTANTS = """
     nought = Constant <value = float {0}> ()
     unit = Constant <value = float {1}> ()
@@ -81,10 +83,7 @@ def _scaled(sums: str, scale: str, offset: str) -> str:
     The constants stand first in Mul and Add: otherwise onnxruntime folds them into a Conv, and rounds differently.
     """
     return f"""
-    half = Div (unit, two)
-    typed_half = CastLike (half, scale)
-    kept_half = Cast <to = 1> (typed_half)
-    is_float = Cast <to = 9> (kept_half)
+    {is_float("scale")}
     factor = Cast <to = 1> ({scale})
     doubled = Add (factor, factor)
     """ + _choose(

@@ -12,6 +12,19 @@ SHARED = """
 """
 
 
+def is_float(value: str) -> str:
+    """Defines `is_float`: whether `value` is of a type that can hold a half.
+
+    It ends in Equal, because onnxruntime up to 1.23 collapses a longer chain of casts into its last one.
+    """
+    return f"""
+    half = Constant <value = float {{0.5}}> ()
+    typed_half = CastLike (half, {value})
+    kept_half = Cast <to = 1> (typed_half)
+    is_float = Equal (half, kept_half)
+    """
+
+
 def in_chunks(
     source: str, step: str, result: str, elements_per_sample: str, dtype: str = "float", neurons: str = "neurons"
 ) -> str:

@@ -7,7 +7,7 @@ into `y`. Whatever depends on constants alone is folded by the runtime at load.
 from __future__ import annotations
 
 from mamdeploy.ops import sparse
-from mamdeploy.ops.bodies import in_chunks
+from mamdeploy.ops.bodies import in_chunks, is_float
 from mamdeploy.ops.layer import Kind
 
 _FLOAT, _UINT8, _INT32 = 1, 2, 6
@@ -260,17 +260,14 @@ def _finish_float() -> str:
 
 
 def _requantize() -> str:
-    """The type of `y_zero` is that of `y`; only as a float can it hold a half."""
+    """The type of `y_zero` is that of `y`."""
     return f"""
     accumulator = Cast <to = {_INT32}> (stepped)
     biased = Add (accumulator, bias)
     real = Cast <to = {_FLOAT}> (biased)
     scaled = Mul (real, scale)
     {_activate("scaled")}
-    half = Constant <value = float {{0.5}}> ()
-    typed_half = CastLike (half, y_zero)
-    kept_half = Cast <to = {_FLOAT}> (typed_half)
-    is_float = Equal (half, kept_half)
+    {is_float("y_zero")}
     result = If <
         then_branch = as_float () => (float[] unrounded) {{ unrounded = Identity (activated) }},
         else_branch = as_uint8 () => (float[] clipped) {{

@@ -1,7 +1,7 @@
 import numpy as np
 import onnx
 import pytest
-from recognize.spellings import assert_same, model_of, op_types, recognized, samples, weights, written
+from recognize.spellings import model_of, op_types, recognized, run, samples, weights, written
 
 from mamdeploy.errors import ModelError
 from mamdeploy.graph import constant, dims
@@ -236,7 +236,10 @@ def test_fuses(name):
 def test_empty_batch(name):
     body, _, _, arguments = FUSED[name]
     source = model_of(body, **arguments)
-    assert_same(source, recognized(source, exact=False)[0], feeds=samples(source, N=0))
+    # onnxruntime 1.23 cannot run some of these sources on an empty batch.
+    (one,) = run(source, samples(source, N=1))
+    (none,) = run(written(recognized(source, exact=False)[0]), samples(source, N=0))
+    assert none.shape == (0, *one.shape[1:])
 
 
 SQUARE = {"inputs": "float[12,12] x", "outputs": "float[12,12] y", "w": (12, 12), "b": (12,)}
