@@ -20,7 +20,7 @@ def check_plot(path: Path) -> None:
     try:
         import matplotlib.figure  # noqa: F401
     except ImportError as error:
-        raise MamdeployError("a plot needs matplotlib; install mamdeploy[plot]") from error
+        raise MamdeployError("a plot needs the plot extra: pip install matplotlib") from error
 
 
 def save_plot(report: SweepReport, path: Path) -> None:
