@@ -10,8 +10,12 @@ from mamdeploy.ops.sparse import MOST_INPUTS, index_type, most_expanded
 # A sparse kernel's time for a kept weight, and for an input or a neuron, in units of the dense kernel's time for
 # a weight. A file does not know its batch or CPU, so these leave room beyond what tools/benchmark_sparse.py shows.
 _COST_OF_KEPT = {"mam": 9, "gemm": 8}
+# The dense int8 Gemm is twice as fast as the float32 one.
+_COST_OF_KEPT_IN_INT8_GEMM = 17
 _COST_OF_EDGE = 16
-# A function's body and an extra node, which a layer must save before it is worth storing sparsely.
+# For one sample, the rows that share a vector with the longest are padded to its length.
+_PADDED_ROWS = 8
+# What a layer must save to repay the nodes and the function that expand it.
 _OVERHEAD_BYTES = 1024
 
 
@@ -32,7 +36,13 @@ def _best_storage(placed: ops.PlacedLayer) -> ops.Storage:
     saved_bytes = weights * value_bytes - kept * (value_bytes + index_bytes) - layer.neurons * index_bytes
     if saved_bytes <= _OVERHEAD_BYTES:
         return "dense"
-    sparse_cost = _COST_OF_KEPT[layer.kind] * kept + _COST_OF_EDGE * (layer.inputs + layer.neurons)
-    if sparse_cost < weights or weights > most_expanded(kept):
+    if _sparse_cost(layer) < weights or weights > most_expanded(kept):
         return "sparse"
     return "dense" if placed.shares_weights() else "expanded"
+
+
+def _sparse_cost(layer: ops.Layer) -> int:
+    lengths = layer.sparse().row_lengths
+    each = _COST_OF_KEPT_IN_INT8_GEMM if layer.quantization and layer.kind == "gemm" else _COST_OF_KEPT[layer.kind]
+    visited = max(int(lengths.sum()), _PADDED_ROWS * int(lengths.max()))
+    return each * visited + _COST_OF_EDGE * (layer.inputs + layer.neurons)

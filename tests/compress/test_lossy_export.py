@@ -166,7 +166,7 @@ def test_a_gemm_that_holds_more_than_a_layer(nodes, rng, out):
     weights = dict(u=floats(rng, 80, 80) * (rng.random((80, 80)) < 0.04), v=floats(rng, 80, 5))
     addends = dict(bias=floats(rng, 80), column=floats(rng, 4, 1), mask=np.float32([-np.inf, 1] * 40))
     model, data = parse(graph, **weights, **{k: a for k, a in addends.items() if k in nodes}), floats(rng, 40, 80)
-    for options, op, error in (({}, "SparseGemm", 1e-6), (dict(keep="50%", quantize="int8"), "Int8SparseGemm", 0.05)):
+    for options, op, error in (({}, "SparseGemm", 1e-6), (dict(keep="50%", quantize="int8"), "Int8Gemm", 0.05)):
         report = mamdeploy.export(model, out, data=data, **options)
         assert report.layers[0].op == op
         assert report.verification.relative_error < error
