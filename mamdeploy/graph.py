@@ -61,11 +61,17 @@ def constant(value: ir.Value | None) -> Array | None:
     return None if tensor is None else tensor.numpy()
 
 
-def add_constant(graph: ir.Graph, name: str, array: npt.ArrayLike) -> ir.Value:
-    """Register `array` as an initializer, under `name` or the first free variant of it."""
+def free_name(graph: ir.Graph, name: str) -> str:
+    """`name`, or the first variant of it that no initializer of `graph` has."""
     unique, count = name, len(graph.initializers)
     while unique in graph.initializers:
         unique, count = f"{name}_{count}", count + 1
+    return unique
+
+
+def add_constant(graph: ir.Graph, name: str, array: npt.ArrayLike) -> ir.Value:
+    """Register `array` as an initializer, under `name` or the first free variant of it."""
+    unique = free_name(graph, name)
     tensor = ir.tensor(np.asarray(array, order="C"), name=unique)
     value = ir.val(unique, tensor.dtype, tensor.shape.numpy(), const_value=tensor)
     graph.register_initializer(value)

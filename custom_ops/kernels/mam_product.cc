@@ -10,6 +10,19 @@
 namespace mamdeploy {
 namespace {
 
+// Blocks in a batch, for the narrowest vectors.
+constexpr size_t kMostBlocks = kBatch / (4 * kTileVectors);
+
+// Below this many samples, too many lanes would idle, and samples run one by one.
+size_t fewest_in_lanes(const KernelTable& kernels) { return kernels.lanes / 2 + 2; }
+
+// A MAM layer gives NaN in every output of a sample that holds NaN or infinity.
+void poison_non_finite(const SampleSummary* summaries, size_t samples, size_t neurons, float* y) {
+  for (size_t sample = 0; sample < samples; ++sample) {
+    if (!summaries[sample].finite) std::fill_n(y + sample * neurons, neurons, NAN);
+  }
+}
+
 // Inputs beyond this many times a sample's root mean square meet every weight. That gives sparse samples,
 // whose neurons walk longest, the most help. Longer rows have larger winners, so they need fewer such inputs.
 float top_factor(size_t inputs) { return inputs < 48 ? INFINITY : std::log2(static_cast<float>(inputs)) / 4.6f; }

@@ -11,7 +11,7 @@ from mamdeploy import ops
 from mamdeploy.api import drafts
 from mamdeploy.api.drafts import Footprint
 from mamdeploy.api.inspection import LayerSummary, summarize_layers
-from mamdeploy.api.sources import ModelSource, Source, data_files
+from mamdeploy.api.sources import CHECKED_SAMPLES, ModelSource, Source, data_files
 from mamdeploy.api.verification import verify
 from mamdeploy.compress import Compression, Metric, Probe, Progress, Settings, compress, parse_share
 from mamdeploy.data import DataSource
@@ -25,8 +25,6 @@ from mamdeploy.runtime.runner import Runner
 from mamdeploy.writers import choose_storage, weights_files, write_onnx
 
 FORMATS = ("onnx", "portable")
-
-_GENERATED_SAMPLES = 48
 
 
 @dataclass(frozen=True)
@@ -77,7 +75,7 @@ def export(
     share = None if keep is None else parse_share(keep)
     settings = Settings(share, max_drop, max_error, metric, score, layers, per_layer, recover, quantize)
     source = Source.open(model)
-    samples = source.samples(data, shapes, _GENERATED_SAMPLES)
+    samples = source.samples(data, shapes, CHECKED_SAMPLES)
     outdated = weights_files(target)
     with staged(target, [*source.files, *data_files(data)]) as draft:
         skipped = recognize(source.model)

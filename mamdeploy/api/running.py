@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from mamdeploy.api.segments import find_cuts, first_fault, source_for
-from mamdeploy.api.sources import ModelSource, Source, data_files
+from mamdeploy.api.sources import CHECKED_SAMPLES, ModelSource, Source, data_files
 from mamdeploy.api.verification import affordable
 from mamdeploy.data import DataSource, Samples
 from mamdeploy.errors import ModelError, UsageError
@@ -19,8 +19,6 @@ from mamdeploy.recognize import recognize
 from mamdeploy.runtime.compare import Classes, Comparison, compare
 from mamdeploy.runtime.generate import Shapes
 from mamdeploy.runtime.runner import input_specs
-
-_GENERATED_SAMPLES = 48
 
 
 @dataclass(frozen=True)
@@ -79,7 +77,7 @@ def validate(
     _require_same_interface(expected, actual)
     if data is None and not shapes:
         data = expected.own_data or actual.own_data
-    samples = expected.samples(data, shapes, _GENERATED_SAMPLES)
+    samples = expected.samples(data, shapes, CHECKED_SAMPLES)
     comparison = compare(expected.reference(), actual.reference(), samples, Classes.find(expected.model, samples))
     if max_error is None:
         fault = _find_fault(expected, actual, samples, comparison)

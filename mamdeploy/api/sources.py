@@ -33,6 +33,8 @@ from mamdeploy.writers import write_onnx
 
 ModelSource: TypeAlias = str | os.PathLike[str] | onnx.ModelProto
 
+# How many inputs to generate for a check.
+CHECKED_SAMPLES = 48
 _LARGE_MODEL_WEIGHTS = 1 << 24
 # A threshold that is one step off shows in few samples, so a quantised model gets so many times more.
 _MORE_FOR_STEPS = 8

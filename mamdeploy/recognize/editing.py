@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 import onnx_ir as ir
 
+from mamdeploy.graph import free_name
+
 
 def standard_op(node: ir.Node) -> str:
     """The node's op, or "" if it belongs to another domain and so may mean anything."""
@@ -38,13 +40,6 @@ def subgraphs(node: ir.Node) -> list[ir.Graph]:
 def remove(node: ir.Node) -> None:
     assert node.graph is not None
     node.graph.remove(node, safe=True)
-
-
-def free_name(graph: ir.Graph, name: str) -> str:
-    """`name`, lengthened until no initializer of `graph` has it."""
-    while name in graph.initializers:
-        name = f"{name}_{len(graph.initializers)}"
-    return name
 
 
 def replace_with_constant(

@@ -8,8 +8,8 @@ import numpy as np
 import onnx_ir as ir
 
 from mamdeploy.errors import ModelError
-from mamdeploy.graph import Array, add_constant, constant, describe, insert_node, replace_value
-from mamdeploy.recognize.editing import free_name, operand, operands, remove, replace_with_constant
+from mamdeploy.graph import Array, add_constant, constant, describe, free_name, insert_node, replace_value
+from mamdeploy.recognize.editing import operand, operands, remove, replace_with_constant
 from mamdeploy.recognize.evaluating import can_evaluate, evaluate, is_evaluated
 from mamdeploy.recognize.shapes import Shapes
 

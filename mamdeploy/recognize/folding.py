@@ -13,8 +13,8 @@ from collections.abc import Iterable
 import numpy as np
 import onnx_ir as ir
 
-from mamdeploy.graph import Array, constant, layer_name
-from mamdeploy.recognize.editing import free_name, operands, remove, replace_with_constant
+from mamdeploy.graph import Array, constant, free_name, layer_name
+from mamdeploy.recognize.editing import operands, remove, replace_with_constant
 from mamdeploy.recognize.evaluating import can_evaluate, evaluate
 from mamdeploy.recognize.simplifying import is_small
 

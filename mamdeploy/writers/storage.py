@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import onnx_ir as ir
 
 from mamdeploy import ops
@@ -22,23 +24,28 @@ _OVERHEAD_BYTES = 1024
 def choose_storage(model: ir.Model) -> None:
     """Store each layer in the fastest way and, where speed is equal, in the smallest. Nothing is lost."""
     for placed in ops.find_layers(model):
-        storage = _best_storage(placed)
+        layer = placed.layer
+        storage: ops.Storage = "dense"
+        if _is_smaller_sparse(layer):
+            layer = replace(layer, weight=layer.sparse())
+            storage = _sparse_storage(layer, placed.shares_weights())
         if storage != placed.storage:
-            ops.replace_layer(model, placed, placed.layer, storage)
+            ops.replace_layer(model, placed, layer, storage)
 
 
-def _best_storage(placed: ops.PlacedLayer) -> ops.Storage:
-    layer = placed.layer
-    weights, kept = layer.neurons * layer.inputs, layer.nonzero()
+def _is_smaller_sparse(layer: ops.Layer) -> bool:
     if layer.inputs > MOST_INPUTS:
-        return "dense"
+        return False
     value_bytes, index_bytes = layer.weight.dtype.itemsize, index_type(layer.inputs - 1).itemsize
-    saved_bytes = weights * value_bytes - kept * (value_bytes + index_bytes) - layer.neurons * index_bytes
-    if saved_bytes <= _OVERHEAD_BYTES:
-        return "dense"
-    if _sparse_cost(layer) < weights or weights > most_expanded(kept):
+    sparse_bytes = layer.nonzero() * (value_bytes + index_bytes) + layer.neurons * index_bytes
+    return layer.neurons * layer.inputs * value_bytes - sparse_bytes > _OVERHEAD_BYTES
+
+
+def _sparse_storage(layer: ops.Layer, shares_weights: bool) -> ops.Storage:
+    weights = layer.neurons * layer.inputs
+    if _sparse_cost(layer) < weights or weights > most_expanded(layer.nonzero()):
         return "sparse"
-    return "dense" if placed.shares_weights() else "expanded"
+    return "dense" if shares_weights else "expanded"
 
 
 def _sparse_cost(layer: ops.Layer) -> int:
