@@ -55,4 +55,4 @@ if(NOT APPLE)
 endif()
 
 install(TARGETS mamdeploy_ops LIBRARY DESTINATION mamdeploy/lib)
-install(DIRECTORY ../models DESTINATION mamdeploy)
+install(DIRECTORY ../models mcu DESTINATION mamdeploy)

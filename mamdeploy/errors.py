@@ -21,5 +21,9 @@ class VerificationError(MamdeployError):
     """A written model does not compute what it should."""
 
 
+class DeviceError(MamdeployError):
+    """Code cannot be built for a target, or an emulator or a board does not run it."""
+
+
 class UsageError(MamdeployError):
     """An argument is out of range or contradicts another; the command line exits 2."""

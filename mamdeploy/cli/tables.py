@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
-from mamdeploy.cli.text import change, duration, plain, size
+from mamdeploy.cli.printing import line, table
+from mamdeploy.cli.text import change, duration, size
 
 if TYPE_CHECKING:
     from mamdeploy.api.benchmarking import BenchmarkReport
@@ -25,31 +22,14 @@ if TYPE_CHECKING:
     from mamdeploy.runtime.compare import Comparison
     from mamdeploy.runtime.timing import Timing
 
-_UNWRAPPED_WIDTH = 200
-
 
 def show(report: object) -> None:
     # By name, because importing the reports' classes would import onnx for every command.
     _VIEWS[type(report).__name__](report)
 
 
-def _line(text: str) -> None:
-    click.echo(plain(text))
-
-
-def _table(headers: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for index, header in enumerate(headers):
-        table.add_column(header, justify="left" if index < text_columns else "right", overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(plain(cell)) for cell in row))
-    if table.row_count:
-        console = Console()
-        (console if console.is_terminal else Console(width=_UNWRAPPED_WIDTH)).print(table, "")
-
-
 def _layers(layers: Sequence[LayerSummary], skipped: Sequence[Skipped]) -> None:
-    _table(
+    table(
         ["Layer", "Op", "Storage", "Inputs", "Neurons", "Weights", "Density", "Size"],
         (
             [
@@ -67,7 +47,7 @@ def _layers(layers: Sequence[LayerSummary], skipped: Sequence[Skipped]) -> None:
         text_columns=3,
     )
     for entry in skipped:
-        _line(f"Note on {entry.node}: {entry.reason}")
+        line(f"Note on {entry.node}: {entry.reason}")
 
 
 def _samples(comparison: Comparison) -> str:
@@ -76,7 +56,7 @@ def _samples(comparison: Comparison) -> str:
 
 def _near_ties(comparison: Comparison) -> None:
     if comparison.near_ties:
-        _line(
+        line(
             f"Near ties: {comparison.near_ties:,} of {sum(x.values for x in comparison.outputs):,} output values "
             "differ because rounding tipped a sign, a quantiser or a choice the other way."
         )
@@ -102,36 +82,36 @@ def _export(report: ExportReport) -> None:
     if check.accuracy is not None and check.reference_accuracy is not None:
         points = f"{check.accuracy - check.reference_accuracy:+.2f} points"
         rows.append(["Accuracy", f"{check.reference_accuracy:.2f}%", f"{check.accuracy:.2f}%", points])
-    _table(["", "Before", "After", "Change"], rows)
+    table(["", "Before", "After", "Change"], rows)
     _compression(report.compression)
     if report.compression.lossless:
         largest = max(output.max_error for output in check.outputs)
-        _line(f"Verified against the source on {_samples(check)}: largest difference {largest:.3g}.")
+        line(f"Verified against the source on {_samples(check)}: largest difference {largest:.3g}.")
         _near_ties(check)
     else:
         _losses(report.compression, check)
-    _line(f"Wrote {report.output}")
+    line(f"Wrote {report.output}")
 
 
 def _compression(done: Compression) -> None:
     if pruning := done.pruning:
-        _line(
+        line(
             f"Kept {pruning.kept_weights:,} of {pruning.weights:,} weights ({100 * pruning.kept:.3g}%) by "
             f"{pruning.score}, {'in each of' if pruning.per_layer else 'over'} the layers {', '.join(pruning.layers)}."
         )
         if pruning.emptied:
-            _line(f"Warning: no weight is left in {', '.join(pruning.emptied)}; keep more, or use --per-layer.")
+            line(f"Warning: no weight is left in {', '.join(pruning.emptied)}; keep more, or use --per-layer.")
         for method, action in (("refit", "Refitted"), ("bias", "Corrected the bias of")):
             if names := [name for name, used in pruning.recovery.items() if used == method]:
-                _line(f"{action} the layers {', '.join(names)}.")
+                line(f"{action} the layers {', '.join(names)}.")
     if done.neurons_removed:
-        _line(f"Removed unread or constant neurons: {done.neurons_removed:,}.")
+        line(f"Removed unread or constant neurons: {done.neurons_removed:,}.")
     if done.quantization:
         but = f", but for {', '.join(done.left_float)} (inside an If or a Loop)" if done.left_float else ""
-        _line(f"Quantised to {done.quantization}{but}.")
+        line(f"Quantised to {done.quantization}{but}.")
     if search := done.search:
         over = ", which is over the limit" * (not search.held_out_value <= search.limit)
-        _line(
+        line(
             f"Calibrated on {done.calibration_samples:,} samples. With a limit of {search.limit:g}, the "
             f"{search.measure} is {search.value:.3g} on the {search.samples:,} that the search used, and "
             f"{search.held_out_value:.3g} on {search.held_out_samples:,} held out{over}."
@@ -142,7 +122,7 @@ def _losses(done: Compression, check: Comparison) -> None:
     seen = f" ({done.calibration_samples:,} of them also calibrated it)" if done.calibration_samples else ""
     cosine = min(output.cosine for output in check.outputs)
     agreement = "" if check.top1_agreement is None else f", top-1 agreement {check.top1_agreement:.2f}%"
-    _line(
+    line(
         f"Against the source on {_samples(check)}{' (held out)' if done.search else seen}: "
         f"relative error {check.relative_error:.3g}, cosine {cosine:.4f}{agreement}."
     )
@@ -157,41 +137,41 @@ def _sweep(report: SweepReport) -> None:
         costs = f"{x.relative_error:.3g}", size(x.bytes), duration(x.latency_us)
         rows.append([x.score, f"{100 * x.keep:g}%", f"{x.kept_weights:,}", *accuracy(x.accuracy), *costs])
     quality = ["Relative error"] if report.source_accuracy is None else ["Accuracy", "Relative error"]
-    _table(["Score", "Kept", "Weights", *quality, "Size", "Latency"], rows)
-    _line(f"Calibrated on {report.calibration_samples:,} real samples, measured on {report.held_out_samples:,} others.")
+    table(["Score", "Kept", "Weights", *quality, "Size", "Latency"], rows)
+    line(f"Calibrated on {report.calibration_samples:,} real samples, measured on {report.held_out_samples:,} others.")
     if report.plot:
-        _line(f"Wrote {report.plot}")
+        line(f"Wrote {report.plot}")
 
 
 def _inspect(report: InspectReport) -> None:
     from mamdeploy.graph import format_shape
 
-    _line(f"{report.model}: {size(report.bytes)}")
+    line(f"{report.model}: {size(report.bytes)}")
     for role, specs in (("Input", report.inputs), ("Output", report.outputs)):
         for spec in specs:
-            _line(f"{role} {spec.name}: {spec.dtype} {format_shape(spec.shape)}")
-    _line("Ops: " + ", ".join(f"{count} {op}" for op, count in report.ops.items()))
+            line(f"{role} {spec.name}: {spec.dtype} {format_shape(spec.shape)}")
+    line("Ops: " + ", ".join(f"{count} {op}" for op, count in report.ops.items()))
     click.echo()
     _layers(report.layers, report.not_recognized)
 
 
 def _validate(report: ValidateReport) -> None:
     check = report.comparison
-    _table(
+    table(
         ["Output", "Largest difference", "Relative error", "Cosine"],
         ([x.name, f"{x.max_error:.3g}", f"{x.relative_error:.3g}", f"{x.cosine:.6f}"] for x in check.outputs),
     )
     if check.top1_agreement is not None:
-        _line(f"Top-1 agreement: {check.top1_agreement:.2f}%")
+        line(f"Top-1 agreement: {check.top1_agreement:.2f}%")
     if check.accuracy is not None:
-        _line(f"Accuracy: {check.reference_accuracy:.2f}% (reference), {check.accuracy:.2f}% (candidate)")
-    _line(f"{'Passed' if report.passed else 'FAILED'} on {_samples(check)}: {report.verdict}.")
+        line(f"Accuracy: {check.reference_accuracy:.2f}% (reference), {check.accuracy:.2f}% (candidate)")
+    line(f"{'Passed' if report.passed else 'FAILED'} on {_samples(check)}: {report.verdict}.")
     _near_ties(check)
 
 
 def _run(report: RunReport) -> None:
     arrays = ", ".join(f"{name} {list(array.shape)}" for name, array in report.outputs.items())
-    _line(f"Wrote {report.path}: {arrays}")
+    line(f"Wrote {report.path}: {arrays}")
 
 
 def _benchmark(report: BenchmarkReport) -> None:
@@ -204,22 +184,22 @@ def _benchmark(report: BenchmarkReport) -> None:
         rows.append(row(result.model, result.kernel or "-", result.batch, result))
         if result.without_library:
             rows.append(row("  without our library", "-", result.batch, result.without_library))
-    _table(["Model", "Kernel", "Batch", "Median", "p95", "Peak memory"], rows, text_columns=2)
+    table(["Model", "Kernel", "Batch", "Median", "p95", "Peak memory"], rows, text_columns=2)
     threads, data = (
         report.results[0].threads,
         " and ".join(sorted({result.data for result in report.results})),
     )
-    _line(f"{threads} thread{'s' * (threads != 1)}, {data} inputs.")
+    line(f"{threads} thread{'s' * (threads != 1)}, {data} inputs.")
 
 
 def _zoo(report: ZooReport) -> None:
-    _table(
+    table(
         ["Model", "Description", "Accuracy", "Size"],
         ([model.name, model.description, f"{model.accuracy:.2f}%", size(model.bytes)] for model in report.models),
         text_columns=2,
     )
     for credit in dict.fromkeys(model.credit for model in report.models):
-        _line(f"Data: {credit}")
+        line(f"Data: {credit}")
 
 
 _VIEWS: dict[str, Callable[[Any], None]] = {

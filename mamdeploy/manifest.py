@@ -1,0 +1,115 @@
+"""`mamdeploy.json`, which says what an exported C folder holds and how to call it."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from mamdeploy.errors import ModelError
+
+FILE_NAME = "mamdeploy.json"
+_VERSION = 1
+_C_TYPES = {"float32": "float", **{name: f"{name}_t" for name in ("uint8", "int8", "int16", "int32", "int64")}}
+
+
+@dataclass(frozen=True)
+class Argument:
+    # As in the model.
+    name: str
+    dtype: str
+    shape: Sequence[int]
+    # For the integer entry: `q` stands for `(q - zero)·scale`.
+    scale: float | None = None
+    zero: float | None = None
+
+    @property
+    def c_type(self) -> str:
+        return _C_TYPES[self.dtype]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One kernel call."""
+
+    name: str
+    kernel: str
+    encoding: str
+    constant_bytes: int
+    # Of the arena, while it runs.
+    live_bytes: int
+    # Products of the layer as if dense, and the cost model's estimate.
+    products: int
+    estimated_instructions: int
+
+
+@dataclass(frozen=True)
+class Entry:
+    """`void function(const T *input..., T *output..., void *arena)`, with the arena aligned to 8 bytes.
+
+    It expands the macro `PREFIX_TRACE(index)`, which is empty unless defined, after each of its stages.
+    """
+
+    function: str
+    inputs: Sequence[Argument]
+    outputs: Sequence[Argument]
+    arena_bytes: int
+    stages: Sequence[Stage]
+    # The model's last steps that the integer entry leaves out, such as a Softmax.
+    omitted: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """The code is `src/PREFIX.c` and `src/PREFIX.h`; macros start with the prefix in capitals."""
+
+    prefix: str
+    # What the encodings were chosen for. The folder compiles for any target.
+    target: str
+    # With the model's own types, and without floating point.
+    entry: Entry
+    integer_entry: Entry | None
+    # The SHA-256 of every other file that the export wrote, by relative path.
+    files: Mapping[str, str]
+
+    def write(self, folder: Path) -> None:
+        text = json.dumps({"version": _VERSION, **asdict(self)}, indent=1)
+        (folder / FILE_NAME).write_text(text + "\n", encoding="ascii")
+
+    @classmethod
+    def read(cls, folder: Path) -> Manifest:
+        path = folder / FILE_NAME
+        try:
+            fields = json.loads(path.read_bytes())
+            if fields["version"] > _VERSION:
+                raise ModelError(f"{folder} is from a newer mamdeploy; upgrade to read it")
+            integer = fields["integer_entry"] and _entry(fields["integer_entry"])
+            files = dict(fields["files"])
+            return cls(_identifier(fields["prefix"]), str(fields["target"]), _entry(fields["entry"]), integer, files)
+        except FileNotFoundError as error:
+            raise ModelError(f"{folder} is not a C export: it has no {FILE_NAME}") from error
+        except (OSError, ValueError, TypeError, LookupError, RecursionError) as error:
+            raise ModelError(f"cannot read {path}: {error!r}; export the model again") from error
+
+
+def _entry(fields: Mapping[str, Any]) -> Entry:
+    inputs, outputs = ([_argument(**argument) for argument in fields[role]] for role in ("inputs", "outputs"))
+    stages = [Stage(**stage) for stage in fields["stages"]]
+    function, arena = _identifier(fields["function"]), int(fields["arena_bytes"])
+    return Entry(function, inputs, outputs, arena, stages, tuple(fields["omitted"]))
+
+
+def _argument(name: str, dtype: str, shape: Sequence[int], scale: float | None, zero: float | None) -> Argument:
+    if dtype not in _C_TYPES:
+        raise ValueError(f"unknown type {dtype}")
+    return Argument(str(name), dtype, tuple(map(int, shape)), scale, zero)
+
+
+def _identifier(text: str) -> str:
+    """These go into a harness's source and into file names."""
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", text):
+        raise ValueError(f"{text} is not a C identifier")
+    return text
