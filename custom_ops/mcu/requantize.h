@@ -1,0 +1,107 @@
+// The last step of every int8 layer. A kernel holds a `struct requantize`, which writers/c/requantization.py fills,
+// gathers the sums `accumulator + bias` of some neighbouring neurons, and calls
+//
+//     requantize(&p->output, sums, first, count, y);
+//
+// That turns sums[i] into y[first + i], for i < count and count >= 1. `y` is uint8, float32 or int32, and
+// `output.y_bytes` is the size of an element. A call costs about as much as three neurons, so pass 16 or more.
+// The bits are those of `float32(sum) * scale` in IEEE arithmetic, but no floating point is used.
+#ifndef MAMDEPLOY_REQUANTIZE_H
+#define MAMDEPLOY_REQUANTIZE_H
+
+#include <stdint.h>
+
+#include "float_product.h"
+
+struct requantize {
+  // For uint8, at most one of these two. The first is scale * 2^16, exactly.
+  const uint16_t* short_multipliers;
+  // scale * 2^(46 - shift), rounded so that its low 5 bits are the shift.
+  const int32_t* long_multipliers;
+  // The bits of the float32 scales; null for int32 and beside short multipliers.
+  const uint32_t* scales;
+  uint8_t y_bytes, y_zero, relu;
+};
+
+// A long multiplier gives the product with so many bits of fraction, and an error below so many of the last.
+#define REQUANTIZE_FRACTION 14
+#define REQUANTIZE_DOUBT 16
+
+static inline uint8_t saturate_byte(int32_t value) {
+#if defined(__ARM_FEATURE_SAT)
+  return (uint8_t)(value < 0 ? 0 : value > 255 ? 255 : value);
+#else
+  return (uint8_t)(value >> 8 ? ~value >> 31 : value);
+#endif
+}
+
+// a * b / 2^32, less up to 3.
+static inline int32_t high_product(int32_t a, int32_t b) {
+#if defined(__ARM_ARCH_ISA_THUMB) && __ARM_ARCH_ISA_THUMB == 1
+  return (a >> 16) * (b >> 16) + ((a >> 16) * (b & 0xffff) >> 16) + ((a & 0xffff) * (b >> 16) >> 16);
+#else
+  return (int32_t)((int64_t)a * b >> 32);
+#endif
+}
+
+static uint8_t requantize_exactly(const struct requantize* q, int32_t sum, uint32_t neuron) {
+  return saturate_byte(float_rounded(float_product(sum, q->scales[neuron])) + q->y_zero);
+}
+
+// Below 256 the product has 24 bits at most, so float32 would not have rounded it.
+static void requantize_short(const struct requantize* q, const int32_t* sums, uint32_t first, uint32_t count,
+                             uint8_t* y) {
+  const uint16_t* multipliers = q->short_multipliers + first;
+  const int32_t offset = ((int32_t)q->y_zero << 16) + 0x7fff;
+  do {
+    const int32_t product = *sums++ * *multipliers++;
+    *y++ = saturate_byte((product + offset + (product >> 16 & 1)) >> 16);
+  } while (--count);
+}
+
+// An estimate settles the rounding, but for the one product in 512 that is close to a tie.
+static void requantize_long(const struct requantize* q, const int32_t* sums, uint32_t first, uint32_t count,
+                            uint8_t* y) {
+  const int32_t offset = ((2 * (int32_t)q->y_zero + 1) << (REQUANTIZE_FRACTION - 1)) + REQUANTIZE_DOUBT;
+  for (uint32_t i = 0; i < count; ++i) {
+    const int32_t multiplier = q->long_multipliers[first + i];
+    const int32_t estimate = high_product((int32_t)((uint32_t)sums[i] << (multiplier & 31)), multiplier) + offset;
+    y[i] = estimate & ((1 << REQUANTIZE_FRACTION) - 2 * REQUANTIZE_DOUBT)
+               ? saturate_byte(estimate >> REQUANTIZE_FRACTION)
+               : requantize_exactly(q, sums[i], first + i);
+  }
+}
+
+static void requantize(const struct requantize* q, const int32_t* sums, uint32_t first, uint32_t count, void* y) {
+  if (q->y_bytes == 1) {
+    uint8_t* bytes = (uint8_t*)y + first;
+    const uint8_t low = q->relu ? q->y_zero : 0;
+    if (q->short_multipliers) {
+      requantize_short(q, sums, first, count, bytes);
+    } else if (q->long_multipliers) {
+      requantize_long(q, sums, first, count, bytes);
+    } else {
+      for (uint32_t i = 0; i < count; ++i) bytes[i] = requantize_exactly(q, sums[i], first + i);
+    }
+    // After a ReLU the zero point is nearly always 0, where saturation has done this.
+    if (low) {
+      for (uint32_t i = 0; i < count; ++i) bytes[i] = bytes[i] < low ? low : bytes[i];
+    }
+    return;
+  }
+  for (uint32_t i = 0; i < count; ++i) {
+    union {
+      int32_t integer;
+      float real;
+    } result;
+    result.integer = q->scales ? (int32_t)float_product(sums[i], q->scales[first + i]) : sums[i];
+    if (q->relu && result.integer < 0) result.integer = 0;
+    if (q->scales) {
+      ((float*)y)[first + i] = result.real;
+    } else {
+      ((int32_t*)y)[first + i] = result.integer;
+    }
+  }
+}
+
+#endif

@@ -1,0 +1,93 @@
+"""Fills the `struct requantize` of custom_ops/mcu/requantize.h, the last step of every int8 kernel.
+
+    output = requantization(layer.quantization, step.y.dtype, layer.relu, reach)
+    Call(kernel, {..., "output": output.fields}, own_instructions + output.instructions(target) * step.y.size)
+
+The kernel adds the bias. A uint8 output takes the first of three forms that is exact for all of a layer's neurons:
+
+    short   2 bytes a neuron   scales of m·2^-16 below 1, as our quantiser picks: one 32-bit multiply
+    long    8 bytes            any scale: a fixed-point estimate, and the exact form only close to a tie
+    exact   4 bytes            float32 multiplication in integers, where a sum can overshoot the output 100-fold
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from mamdeploy.graph import Array
+from mamdeploy.ops import Quantization
+from mamdeploy.targets import Target
+from mamdeploy.writers.c.calls import Field
+from mamdeploy.writers.c.cores import Costs
+from mamdeploy.writers.plan.steps import DType
+
+Form: TypeAlias = Literal["short", "long", "exact", "float32", "int32"]
+
+# 32 and REQUANTIZE_FRACTION.
+_LONG_BITS = 46
+_COSTS: dict[Form, Costs] = {
+    "short": Costs(m0=17, rv32=15, dsp=10, helium=10),
+    "long": Costs(m0=36, rv32=17, dsp=12, helium=12),
+    "exact": Costs(m0=150, rv32=115, dsp=90, helium=90),
+    "float32": Costs(m0=130, rv32=95, dsp=70, helium=70),
+    "int32": Costs(m0=14, rv32=10, dsp=10, helium=10),
+}
+
+
+@dataclass(frozen=True)
+class Requantization:
+    form: Form
+    fields: Mapping[str, Field]
+
+    def instructions(self, target: Target) -> int:
+        """For each output."""
+        return round(_COSTS[self.form].on(target))
+
+
+def requantization(quantization: Quantization, dtype: DType, relu: bool, reach: Array | int) -> Requantization:
+    """`reach` bounds `|accumulator + bias|` over all inputs, for each neuron or for all."""
+    scale = np.ascontiguousarray(quantization.scale, np.float32).reshape(-1)
+    short = long = None
+    form: Form = "int32" if dtype == "int32" else "float32"
+    if dtype == "uint8":
+        exact, bound = scale.astype(np.float64), np.asarray(reach, np.float64)
+        short = _short_multipliers(exact, bound)
+        long = _long_multipliers(exact, bound) if short is None else None
+        form = "short" if short is not None else "long" if long is not None else "exact"
+    fields: dict[str, Field] = {
+        "short_multipliers": short,
+        "long_multipliers": long,
+        "scales": None if form in ("short", "int32") else scale.view(np.uint32),
+        "y_bytes": 1 if dtype == "uint8" else 4,
+        "y_zero": int(quantization.y_zero or 0),
+        "relu": int(relu),
+    }
+    return Requantization(form, fields)
+
+
+def sum_reach(weight: Array, bias: Array, x_zero: int) -> Array:
+    """The `reach` of sums of products with `weight` `[neurons, inputs]`."""
+    up, down = np.maximum(weight, 0).sum(axis=1, dtype=np.int64), np.minimum(weight, 0).sum(axis=1, dtype=np.int64)
+    highest, lowest = up * (255 - x_zero) - down * x_zero, down * (255 - x_zero) - up * x_zero
+    return np.asarray(np.maximum(np.abs(highest + bias), np.abs(lowest + bias)))
+
+
+def _short_multipliers(scale: Array, reach: Array) -> Array | None:
+    multipliers = np.ldexp(scale, 16)
+    is_whole = (multipliers == np.rint(multipliers)) & (multipliers >= 0) & (multipliers < 1 << 16)
+    # The zero point and the rounding add less than 2^24.
+    fits = multipliers * reach < (1 << 31) - (1 << 24)
+    return multipliers.astype(np.uint16) if np.all(is_whole & fits) else None
+
+
+def _long_multipliers(scale: Array, reach: Array) -> Array | None:
+    """Off by 16 at most, which moves an estimate by 8 of its last bits; truncation and float32 add less than 4."""
+    limit = (1 << 31) - 32
+    shifts = np.maximum(np.frexp(np.ldexp(scale, _LONG_BITS) / limit)[1], 0)
+    if np.any(shifts > 31) or np.any(np.ldexp(reach, shifts) >= 1 << 31):
+        return None
+    return np.asarray(np.rint((np.ldexp(scale, _LONG_BITS - shifts) - shifts) / 32) * 32 + shifts, np.int32)
