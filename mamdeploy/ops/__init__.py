@@ -9,6 +9,7 @@ from mamdeploy.graph import describe, replace_value, sole_reader
 from mamdeploy.ops.binary import BINARY_CONV, BINARY_GEMM, BINARY_MAX_POOL
 from mamdeploy.ops.definition import DOMAIN, DOMAIN_VERSION, Op
 from mamdeploy.ops.fully_connected import VARIANTS
+from mamdeploy.ops.int8 import INT8_ADD, INT8_AVERAGE_POOL, INT8_CONV
 from mamdeploy.ops.layer import Layer, Quantization
 from mamdeploy.ops.placement import MAM, PlacedLayer, Storage, find_layers, mam_node, replace_layer
 from mamdeploy.ops.sign import SIGN
@@ -20,6 +21,9 @@ __all__ = [
     "BINARY_MAX_POOL",
     "DOMAIN",
     "DOMAIN_VERSION",
+    "INT8_ADD",
+    "INT8_AVERAGE_POOL",
+    "INT8_CONV",
     "MAM",
     "OPS",
     "SIGN",
@@ -39,7 +43,8 @@ __all__ = [
 ]
 
 _BINARY = (SIGN, BINARY_GEMM, BINARY_CONV, BINARY_MAX_POOL)
-OPS = {op.name: op for op in (*(variant.op for variant in VARIANTS.values()), DENSIFY, *_BINARY)}
+_INT8 = (INT8_CONV, INT8_ADD, INT8_AVERAGE_POOL)
+OPS = {op.name: op for op in (*(variant.op for variant in VARIANTS.values()), DENSIFY, *_BINARY, *_INT8)}
 
 
 def custom_nodes(model: ir.Model) -> list[ir.Node]:
