@@ -1,0 +1,209 @@
+"""The same network between integer tensors, for processors without floating point.
+
+On an input `q`, the integer plan gives what the plan gives on `(q - zero)·scale`, to within its output's scale.
+Arithmetic by one number at either end goes into those scales. A last Softmax, Sigmoid or Tanh is left to the caller.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mamdeploy.graph import Array
+from mamdeploy.ops import SparseMatrix
+from mamdeploy.writers.plan import steps
+from mamdeploy.writers.plan.drafting import scalar_operand
+from mamdeploy.writers.plan.lowering import finished
+from mamdeploy.writers.plan.steps import DType, Grid, Plan, Step, Tensor
+
+_MOVES = (steps.Reshape, steps.Transpose)
+_BINARY = (steps.BinaryDense, steps.BinaryConvolution)
+_LARGEST_INT16 = 32767
+_RESULT_BITS = 30
+
+
+class _NeedsFloats(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class _Early:
+    """A float tensor that is `gain·input + shift`, moved about."""
+
+    input: Tensor
+    moves: tuple[Step, ...] = ()
+    gain: float = 1.0
+    shift: float = 0.0
+
+
+@dataclass(frozen=True)
+class _Late:
+    """A tensor that the integer `tensor` stands for, before the `omitted` steps."""
+
+    tensor: Tensor
+    grid: Grid
+    omitted: tuple[str, ...] = ()
+
+
+def integer_plan(plan: Plan, largest_input: float) -> Plan | None:
+    """None if the layers need floats. A binary network takes int16 that reaches `largest_input`."""
+    conversion = _Conversion(plan, largest_input)
+    try:
+        for step in plan.steps:
+            conversion.convert(step)
+        return conversion.result()
+    except _NeedsFloats:
+        return None
+
+
+class _Conversion:
+    def __init__(self, plan: Plan, largest_input: float) -> None:
+        self.plan, self.largest_input = plan, largest_input
+        self.early = {tensor: _Early(tensor) for tensor in plan.inputs if tensor.dtype == "float32"}
+        self.late: dict[Tensor, _Late] = {}
+        self.same = {tensor: tensor for tensor in plan.inputs if tensor not in self.early}
+        self.inputs: dict[Tensor, tuple[Tensor, Grid]] = {}
+        self.producers: dict[Tensor, Step] = {}
+
+    def result(self) -> Plan:
+        plan = self.plan
+        inputs = [self.inputs[tensor][0] if tensor in self.inputs else self.integer(tensor) for tensor in plan.inputs]
+        late = [self.late.get(tensor) for tensor in plan.outputs]
+        results = [(y.name, end.tensor if end else self.integer(y)) for y, end in zip(plan.outputs, late, strict=True)]
+        if not self.inputs and not any(late):
+            raise _NeedsFloats
+        result = finished(inputs, results, self.producers)
+        grids = dict(self.inputs.values()) | {y: end.grid for y, end in zip(result.outputs, late, strict=True) if end}
+        return replace(result, grids=grids, omitted=[name for end in late if end for name in end.omitted])
+
+    def integer(self, tensor: Tensor) -> Tensor:
+        if tensor not in self.same:
+            raise _NeedsFloats
+        return self.same[tensor]
+
+    def add(self, step: Step, x: Tensor, dtype: DType | None = None) -> Tensor:
+        y = replace(step.y, dtype=dtype or x.dtype)
+        self.producers[y] = replace(step, x=x, y=y)
+        return y
+
+    def convert(self, step: Step) -> None:
+        if step.x in self.early:
+            self.convert_early(step, self.early[step.x])
+        elif step.x in self.late:
+            self.convert_late(step, self.late[step.x])
+        else:
+            if isinstance(step, steps.TwoInputStep):
+                step = replace(step, other=self.integer(step.other))
+            self.convert_layer(step, self.integer(step.x))
+
+    def convert_early(self, step: Step, x: _Early) -> None:
+        if isinstance(step, _MOVES):
+            self.early[step.y] = replace(x, moves=(*x.moves, step))
+        elif (line := _line(step)) is not None:
+            self.early[step.y] = replace(x, gain=x.gain * line[0], shift=x.shift * line[0] + line[1])
+        elif isinstance(step, steps.Quantize):
+            self.same[step.y] = self.entered(x, step.y.dtype, step.step, step.zero)
+        else:
+            reach = abs(x.gain) * self.largest_input + abs(x.shift)
+            if isinstance(step, steps.Sign):
+                unit = _power_above(max(reach, min(abs(step.threshold), 1e37)) / _LARGEST_INT16)
+                step = replace(step, threshold=float(np.ceil(step.threshold / unit)))
+            elif isinstance(step, _BINARY) and step.signs.shape[1] < 1 << 16:
+                unit = _power_above(reach / _LARGEST_INT16)
+                step = _in_units(step, unit)
+            else:
+                raise _NeedsFloats
+            self.convert_layer(step, self.entered(x, "int16", unit, 0))
+
+    def entered(self, x: _Early, dtype: DType, unit: float, zero: int) -> Tensor:
+        """`x / unit + zero`, from a new input on the grid that makes it so."""
+        grid = Grid(unit / x.gain, zero + x.shift / unit)
+        tensor, chosen = self.inputs.setdefault(x.input, (replace(x.input, dtype=dtype), grid))
+        if (tensor.dtype, chosen) != (dtype, grid):
+            raise _NeedsFloats
+        for move in x.moves:
+            tensor = self.add(move, tensor)
+        return tensor
+
+    def shaped(self, tensor: Tensor, like: Tensor) -> Tensor:
+        return tensor if tensor.shape == like.shape else self.add(steps.Reshape(like.name, tensor, like), tensor)
+
+    def convert_layer(self, step: Step, x: Tensor) -> None:
+        if step.y.dtype != "float32":
+            self.same[step.y] = self.add(step, x, step.y.dtype)
+        elif isinstance(step, steps.Dequantize):
+            self.late[step.y] = _Late(x, Grid(step.step, step.zero))
+        elif isinstance(step, steps.Cast) and x.dtype == "sign":
+            self.late[step.y] = _Late(self.add(step, x, "int8"), Grid(1, 0))
+        elif isinstance(step, _BINARY):
+            largest = step.signs.shape[1] * (1 if x.dtype == "sign" else _LARGEST_INT16 + 1)
+            self.rescale(step, x, step.scale, step.offset, largest)
+        elif isinstance(step, steps.FullyConnected) and (quantization := step.layer.quantization):
+            self.rescale(step, x, quantization.scale, np.zeros(1), _largest_sums(step))
+        else:
+            raise _NeedsFloats
+
+    def rescale(self, step: Step, x: Tensor, scale: Array, offset: Array, largest: Array | int) -> None:
+        """The accumulators, each with its own `scale` and `offset`, on one grid."""
+        scale, offset = np.broadcast_arrays(scale.astype(np.float64), offset.astype(np.float64))
+        reach = float((largest * np.abs(scale) + np.abs(offset)).max())
+        if not math.isfinite(reach):
+            raise _NeedsFloats
+        unit = _power_above(reach / 2**_RESULT_BITS)
+        shift = int(np.clip(_RESULT_BITS - np.frexp(np.abs(scale).max() / unit)[1], 0, 31))
+        multipliers, offsets = (np.rint(np.ldexp(array / unit, shift)) for array in (scale, offset))
+        rows = replace(step.y, shape=(step.y.size // len(scale), len(scale)))
+        sums = self.shaped(self.add(step, x, "int32"), rows)
+        terms = multipliers.astype(np.int32), offsets.astype(np.int64) + (1 << shift >> 1), shift
+        y = self.add(steps.Rescale(step.name, sums, rows, *terms), sums)
+        self.late[step.y] = _Late(self.shaped(y, step.y), Grid(unit, 0))
+
+    def convert_late(self, step: Step, x: _Late) -> None:
+        if isinstance(step, _MOVES):
+            self.late[step.y] = replace(x, tensor=self.add(step, x.tensor))
+        elif (line := _line(step)) is not None and line[0] > 0 and not x.omitted:
+            scale = x.grid.scale * line[0]
+            self.late[step.y] = replace(x, grid=Grid(scale, x.grid.zero - line[1] / scale))
+        elif isinstance(step, steps.ArgMax) and x.tensor.dtype != "int8" and not x.omitted[1:]:
+            self.same[step.y] = self.add(step, x.tensor, "int64")
+        elif isinstance(step, steps.Softmax):
+            self.late[step.y] = replace(x, omitted=(*x.omitted, "LogSoftmax" if step.log else "Softmax"))
+        elif isinstance(step, steps.Activation) and step.kind in ("sigmoid", "tanh"):
+            self.late[step.y] = replace(x, omitted=(*x.omitted, step.kind.capitalize()))
+        elif isinstance(step, steps.Quantize) and x.omitted:
+            self.late[step.y] = replace(x, omitted=(*x.omitted, "QuantizeLinear"))
+        else:
+            raise _NeedsFloats
+
+
+def _line(step: Step) -> tuple[float, float] | None:
+    """The gain and shift of a step that is one, with a gain other than 0."""
+    if not isinstance(step, steps.Elementwise) or (number := scalar_operand(step)) is None:
+        return None
+    if step.kind in ("add", "sub"):
+        return 1.0, number if step.kind == "add" else -number
+    return (number if step.kind == "mul" else 1 / number, 0.0) if number else None
+
+
+def _power_above(number: float) -> float:
+    return math.ldexp(1, math.frexp(number)[1]) if number else 1.0
+
+
+def _in_units(step: steps.BinaryDense | steps.BinaryConvolution, unit: float) -> Step:
+    with np.errstate(over="ignore"):
+        if step.y.dtype == "sign":
+            return replace(step, offset=np.ceil(step.offset.astype(np.float64) / unit).astype(np.float32))
+        return replace(step, scale=step.scale * np.float32(unit))
+
+
+def _largest_sums(step: steps.FullyConnected) -> Array:
+    layer, weight = step.layer, step.layer.weight
+    if layer.kind == "mam":
+        sums = np.full(layer.neurons, 1 << 16)
+    elif isinstance(weight, SparseMatrix):
+        sums = 255 * weight.reduce_rows(np.add, np.abs(weight.values, dtype=np.float64))
+    else:
+        sums = 255 * np.abs(weight, dtype=np.int16).sum(axis=1)
+    return np.asarray(sums + np.abs(layer.bias, dtype=np.float64))
