@@ -144,4 +144,37 @@ struct BinaryOutput {
   size_t square_pool;  // The side of every window, or 0 if they vary.
 };
 
+// Training keeps indices beside the extremes, so its tiles of neurons and blocks of samples are narrower.
+constexpr size_t kContestVectors = 2, kWidestContest = 32, kMostBands = 16;
+
+// A sample's non-zero inputs and its first zero, in bands of falling magnitude. Indices rise within a band.
+struct BandedSample {
+  const Entry* entries;
+  size_t bands;
+  uint32_t end[kMostBands];
+  // No magnitude in this band or a later one is greater.
+  float bound[kMostBands];
+  // 0, or NaN if the sample is not finite.
+  float poison;
+};
+
+struct ContestTile {
+  size_t neurons;
+  // [inputs][neuron].
+  const float* weight;
+  // Each neuron's largest weights, by rising index. They end where the next neuron's begin.
+  const Entry* heads[kWidestContest + 1];
+  // No other weight is greater in magnitude. NaN, which never compares as greater, if no other can win.
+  float rest[kWidestContest];
+  // 0, or NaN if the neuron is not finite.
+  float poison[kWidestContest];
+};
+
+// Each is [sample][stride].
+struct ContestResults {
+  float* y;
+  int32_t *high_at, *low_at;
+  size_t stride;
+};
+
 }  // namespace mamdeploy

@@ -47,6 +47,8 @@ struct KernelTable {
   // One tile's neurons on one block. Without `tile` and `ranked`, by brute force.
   void (*mam_block)(const MamParameters&, size_t first_neuron, const MamTile* tile, const MamNeuron* ranked,
                     const SampleBlock&, float* y);
+  // One tile's neurons on up to contest() samples, which `lanes` holds as [inputs][contest()].
+  void (*mam_winners)(const ContestTile&, const float* lanes, const BandedSample*, size_t count, const ContestResults&);
 
   // Writes outputs `first` up to `first + count` of one sample, whose row of outputs starts at `y`.
   void (*finish)(const Epilogue&, const float* accumulators, size_t first, size_t count, void* y);
@@ -69,6 +71,7 @@ struct KernelTable {
   BinaryKernels binary;
 
   size_t tile() const { return kTileVectors * lanes; }
+  size_t contest() const { return kContestVectors * lanes; }
   // A block waits for its slowest sample, so it stays narrow even where vectors are wide.
   size_t block() const { return tile() < kWidestBlock ? tile() : kWidestBlock; }
 };

@@ -5,8 +5,7 @@
 
 #include "kernels/table.h"
 #include "ort/binding.h"
-
-#define MAMDEPLOY_EXPORT extern "C" __attribute__((visibility("default")))
+#include "ort/entry_points.h"
 
 namespace mamdeploy::ort {
 namespace {
@@ -103,13 +102,7 @@ MAMDEPLOY_EXPORT OrtStatus* RegisterCustomOps(OrtSessionOptions* options, const 
 
 // Writes the name of the instruction set that new sessions use and returns 0, or writes why there is none.
 MAMDEPLOY_EXPORT int mamdeploy_instruction_set(char* text, size_t capacity) {
-  try {
-    std::snprintf(text, capacity, "%s", choose_table().name);
-    return 0;
-  } catch (const std::exception& error) {
-    std::snprintf(text, capacity, "%s", error.what());
-    return 1;
-  }
+  return report_failure(text, capacity, [&] { std::snprintf(text, capacity, "%s", choose_table().name); });
 }
 
 }  // namespace mamdeploy::ort

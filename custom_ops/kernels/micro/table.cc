@@ -9,6 +9,7 @@
 #include "kernels/micro/samples.h"
 #include "kernels/micro/sign.h"
 #include "kernels/micro/sparse.h"
+#include "kernels/micro/winners.h"
 #include "simd/transpose.h"
 
 #define MAMDEPLOY_DEFINE_TABLE_NAMED(isa) extern const KernelTable table_##isa = make_table(#isa)
@@ -39,6 +40,7 @@ constexpr KernelTable make_table(const char* name) {
   table.mam_rows = mam_rows;
   table.mam_tile = mam_tile;
   table.mam_block = mam_block;
+  table.mam_winners = mam_winners;
   table.finish = finish;
   table.centre_as_float = centre<float>;
   table.centre_as_int = centre<int32_t>;
