@@ -1,7 +1,6 @@
 /* Keeps the compiler from fusing a * b + c, which would change results, and from turning loops into calls of libc. */
 #if defined(__clang__)
 #pragma STDC FP_CONTRACT OFF
-#pragma clang diagnostic ignored "-Wunused-function"
 #elif defined(__GNUC__)
 #pragma GCC optimize("no-fast-math", "fp-contract=off", "no-tree-loop-distribute-patterns")
 #else
@@ -30,7 +29,9 @@
 #define MAMDEPLOY_END_CODE
 #endif
 
-#if defined(__GNUC__)
+#if defined(__GNUC__) || defined(__clang__)
+/* Kernels share headers, and need not use all of one. */
+#pragma GCC diagnostic ignored "-Wunused-function"
 #define MAMDEPLOY_NOINLINE __attribute__((noinline))
 #define MAMDEPLOY_INFINITY __builtin_inff()
 #define MAMDEPLOY_NAN __builtin_nanf("")
@@ -40,4 +41,4 @@
 #define MAMDEPLOY_NAN (MAMDEPLOY_INFINITY * 0.0f)
 #endif
 
-#define MAMDEPLOY_AT(type, offset) ((type *)(void *)((unsigned char *)arena + (offset)))
+#define MAMDEPLOY_AT(type, offset) ((type*)(void*)((unsigned char*)arena + (offset)))

@@ -1,0 +1,40 @@
+// [outer, count, inner] to [outer, inner].
+#include "float_order.h"
+
+struct reduce_axis {
+  uint32_t outer, count, inner;
+  // 1 for the largest, -1 for the smallest, and 0 for the sum over the divisor.
+  int32_t direction;
+  float divisor;
+};
+
+// Summing in blocks keeps the rounding error of a long axis small.
+static float blocked_sum(const float* x, uint32_t count, uint32_t stride) {
+  float total = 0.0f;
+  for (uint32_t at = 0; count;) {
+    uint32_t left = count < 256 ? count : 256;
+    float sum = 0.0f;
+    count -= left;
+    do {
+      sum += x[at];
+      at += stride;
+    } while (--left);
+    total += sum;
+  }
+  return total;
+}
+
+static void reduce_axis(const struct reduce_axis* p, const float* x, float* y, void* scratch) {
+  (void)scratch;
+  for (uint32_t outer = 0; outer < p->outer; ++outer, x += p->count * p->inner) {
+    for (uint32_t inner = 0; inner < p->inner; ++inner) {
+      if (p->direction) {
+        float best = x[inner];
+        for (uint32_t i = 1; i < p->count; ++i) best = extreme_of(best, x[inner + i * p->inner], p->direction);
+        *y++ = best;
+      } else {
+        *y++ = blocked_sum(x + inner, p->count, p->inner) / p->divisor;
+      }
+    }
+  }
+}
