@@ -1,4 +1,4 @@
-"""Latency and peak memory of a model in onnxruntime.
+"""Latency and peak memory of a model in onnxruntime or, for a `.tflite` file, in LiteRT or tflite-runtime.
 
 As a program, this measures one model in a fresh process, where the peak belongs to that model alone.
 """
@@ -20,11 +20,21 @@ import numpy as np
 
 from mamdeploy.errors import MamdeployError, ModelError
 from mamdeploy.files import temporary_path
-from mamdeploy.runtime.library import onnxruntime_errors, open_session
+from mamdeploy.runtime.library import check_threads, onnxruntime_errors, open_session
+from mamdeploy.runtime.tflite_interpreter import (
+    MOST_SECONDS,
+    Interpreter,
+    deadline,
+    describe_exit,
+    is_tflite,
+    runtime_module,
+    tflite_errors,
+)
 
 Feeds = TypeVar("Feeds")
 
 _FEWEST_RUNS = 5
+_FEWEST_WARM_UPS = 2
 
 
 @dataclass(frozen=True)
@@ -42,15 +52,15 @@ def time_calls(call: Callable[[Feeds], object], feeds: Sequence[Feeds], seconds:
 
     def repeat(duration: float, fewest: int) -> list[float]:
         times: list[float] = []
-        deadline = time.perf_counter() + duration
-        while len(times) < fewest or time.perf_counter() < deadline:
+        end = time.perf_counter() + duration
+        while len(times) < fewest or time.perf_counter() < end:
             feed = next(rotation)
             start = time.perf_counter()
             call(feed)
             times.append(1e6 * (time.perf_counter() - start))
         return times
 
-    repeat(seconds / 5, 2)
+    repeat(seconds / 5, _FEWEST_WARM_UPS)
     return repeat(seconds, _FEWEST_RUNS)
 
 
@@ -62,6 +72,8 @@ def measure(
     kernels: bool,
     seconds: float,
 ) -> Timing:
+    """`kernels` says whether onnxruntime gets our library; a TFLite file has the runtime's default kernels."""
+    check_threads(threads)
     with temporary_path() as scratch:
         folder, names = scratch.parent, list(feeds[0])
         for index, input_name in enumerate(names):
@@ -76,6 +88,8 @@ def measure(
             text=True,
             check=False,
         )
+    if child.returncode < 0 and is_tflite(model):
+        raise ModelError(f"cannot time {name}: {describe_exit(child.returncode)}")
     if child.returncode != 0:
         reason = child.stderr.strip().splitlines()[-1:] or [f"timing {name} ended with status {child.returncode}"]
         raise ModelError(reason[0])
@@ -94,10 +108,24 @@ def _measure_here(
 ) -> Timing:
     arrays = {input_name: np.load(f"{index}.npy") for index, input_name in enumerate(names)}
     feeds = [{key: array[index, ...] for key, array in arrays.items()} for index in range(count)]
-    before = peak_bytes()
-    session = open_session(Path(path), name, threads, kernels)
-    with onnxruntime_errors(f"{name} cannot run on these inputs"):
-        times = time_calls(lambda feed: session.run(None, feed), feeds, seconds)
+    failure = f"{name} cannot run on these inputs"
+    if is_tflite(Path(path)):
+        # Loaded first, as onnxruntime is: the runtime itself is no part of the model's memory.
+        runtime_module()
+        before = peak_bytes()
+        with deadline():
+            interpreter = Interpreter(Path(path), name, threads)
+        ordered = [[feed[port.name] for port in interpreter.inputs] for feed in feeds]
+        with tflite_errors(failure):
+            with deadline():
+                interpreter.run(ordered[0])
+            with deadline(2 * seconds + (_FEWEST_RUNS + _FEWEST_WARM_UPS) * MOST_SECONDS):
+                times = time_calls(interpreter.run, ordered, seconds)
+    else:
+        before = peak_bytes()
+        session = open_session(Path(path), name, threads, kernels)
+        with onnxruntime_errors(failure):
+            times = time_calls(lambda feed: session.run(None, feed), feeds, seconds)
     return Timing(float(np.median(times)), float(np.percentile(times, 95)), len(times), peak_bytes() - before)
 
 
