@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import importlib
-import importlib.util
 from typing import Literal, TypeAlias
 
 from mamdeploy.errors import ModelError
 from mamdeploy.targets import Target
+from mamdeploy.writers.c import arithmetic, binary_layers, convolutions, dense_layers, movement, sparse_layers
 from mamdeploy.writers.c.calls import Call
 from mamdeploy.writers.c.constants import arrays_in
 from mamdeploy.writers.plan.steps import Step
 
 Preference: TypeAlias = Literal["speed", "flash", "ram"]
 
-_NAMES = ("sparse_layers", "binary_layers", "dense_layers", "convolutions", "arithmetic", "movement")
+_ENCODERS = (sparse_layers, binary_layers, dense_layers, convolutions, arithmetic, movement)
 # For speed, twice the constants must save 19% of the instructions, and twice the scratch 10%.
 _FLASH_EXPONENT, _RAM_EXPONENT = 0.3, 0.15
 # Sizes well under this hardly count.
@@ -22,9 +21,7 @@ _SMALL_BYTES = 1024
 
 
 def candidates(step: Step, target: Target) -> list[Call]:
-    names = [f"{__package__}.{name}" for name in _NAMES]
-    encoders = [importlib.import_module(name) for name in names if importlib.util.find_spec(name)]
-    calls = [call for encoder in encoders for call in encoder.encodings(step, target)]
+    calls = [call for encoder in _ENCODERS for call in encoder.encodings(step, target)]
     if not calls:
         raise ModelError(
             f"cannot write {step.name!r} as C: no kernel does {type(step).__name__} from {step.x.dtype} "

@@ -13,9 +13,10 @@ from mamdeploy.manifest import Manifest
 from mamdeploy.targets import DEFAULT_TARGET, Target
 from mamdeploy.writers.c.calls import Call
 from mamdeploy.writers.c.choice import Preference, candidates, preferred
-from mamdeploy.writers.c.header import header
+from mamdeploy.writers.c.header import header, unless_integer_only
 from mamdeploy.writers.c.kernels import template
-from mamdeploy.writers.c.self_test import Golden
+from mamdeploy.writers.c.library import library_files
+from mamdeploy.writers.c.self_test import Golden, self_test
 from mamdeploy.writers.c.source import Source
 from mamdeploy.writers.plan.steps import Plan, Step
 
@@ -44,12 +45,13 @@ def write_c(
     integer_entry, integer_code = source.entry(f"{prefix}_run_integer", integer) if integer else (None, "")
     entry, code = source.entry(f"{prefix}_run", plan)
     if integer:
-        code = f"{integer_code}\n#ifndef {prefix.upper()}_INTEGER_ONLY\n\n{code}\n#endif\n"
-    fields = {"prefix": prefix, "MACRO": prefix.upper(), "preamble": template("preamble.h")}
-    texts = {
-        f"src/{prefix}.h": header(prefix, entry, integer_entry),
-        f"src/{prefix}.c": template("model.c.in", code=code, **fields),
-    }
+        code = f"{integer_code}\n{unless_integer_only(prefix, code)}"
+    texts = library_files(prefix, target, entry, integer_entry, tested=golden is not None)
+    texts[f"src/{prefix}.c"] = template("model.c.in", prefix, preamble=template("preamble.h", prefix), code=code)
+    test_bytes = None
+    if golden:
+        texts[f"src/{prefix}_self_test.c"], test_bytes = self_test(prefix, golden, entry, integer_entry)
+    texts[f"src/{prefix}.h"] = header(prefix, entry, integer_entry, test_bytes)
     hashes = {name: _write(folder / name, text) for name, text in sorted(texts.items())}
     manifest = Manifest(prefix, target.name, entry, integer_entry, hashes)
     manifest.write(folder)

@@ -11,7 +11,7 @@ from mamdeploy.writers.c.kernels import template
 from mamdeploy.writers.c.names import label
 
 
-def header(prefix: str, entry: Entry, integer: Entry | None) -> str:
+def header(prefix: str, entry: Entry, integer: Entry | None, self_test_bytes: int | None) -> str:
     macro = prefix.upper()
     text = _declarations(entry, macro)
     if integer:
@@ -21,7 +21,16 @@ def header(prefix: str, entry: Entry, integer: Entry | None) -> str:
             f"   Compile {prefix}.c with {macro}_INTEGER_ONLY defined to leave out {entry.function}. */\n\n"
             + _declarations(integer, f"{macro}_INTEGER")
         )
-    return template("model.h.in", MACRO=macro, declarations=text)
+    if self_test_bytes:
+        text += (
+            f"\n/* In {prefix}_self_test.c. Returns how many outputs are wrong on stored inputs. */\n"
+            f"#define {macro}_SELF_TEST_BYTES {self_test_bytes}\nint {prefix}_self_test(void *arena);\n"
+        )
+    return template("model.h.in", prefix, declarations=text)
+
+
+def unless_integer_only(prefix: str, code: str) -> str:
+    return f"#ifndef {prefix.upper()}_INTEGER_ONLY\n{code}#endif\n"
 
 
 def argument_names(entry: Entry) -> list[str]:

@@ -10,9 +10,9 @@ from mamdeploy.files import packaged
 _INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^">]+)')
 
 
-def template(name: str, **fields: object) -> str:
-    """A file of custom_ops/mcu/package/, with each `@{field}` filled in."""
-    return _Template(_read(f"package/{name}")).substitute(fields)
+def template(name: str, prefix: str, /, **fields: object) -> str:
+    """A file of custom_ops/mcu/package/, with `@{prefix}`, `@{MACRO}` and each other `@{field}` filled in."""
+    return _Template(_read(f"package/{name}")).substitute(fields, prefix=prefix, MACRO=prefix.upper())
 
 
 class Kernels:

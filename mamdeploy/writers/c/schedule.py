@@ -39,6 +39,7 @@ def tensor_bytes(tensor: Tensor) -> int:
 
 def schedule(plan: Plan, encode: Callable[[Step], Call]) -> Schedule:
     steps, homes = _without_aliases(plan)
+    steps = [step for step in steps if step.y.size]
     _refuse_huge(steps)
     calls = [encode(step) for step in steps]
     last_use = {homes[tensor]: stage for stage, step in enumerate(steps) for tensor in (*step.inputs, step.y)}
@@ -64,7 +65,9 @@ def schedule(plan: Plan, encode: Callable[[Step], Call]) -> Schedule:
         Invocation(step, call, offsets[scratch_of[stage]] if stage in scratch_of else None, live[stage])
         for stage, (step, call) in enumerate(zip(steps, calls, strict=True))
     ]
-    places = {tensor: offsets[buffer_of[home]] if home in buffer_of else home for tensor, home in homes.items()}
+    # An empty tensor can be anywhere.
+    placed = {home: 0 for home in homes.values() if not home.size} | {x: offsets[at] for x, at in buffer_of.items()}
+    places = {tensor: placed.get(homes[tensor], homes[tensor]) for step in steps for tensor in (*step.inputs, step.y)}
     # Never 0, so that the caller can declare it.
     return Schedule(invocations, places, max(size, ALIGNMENT))
 

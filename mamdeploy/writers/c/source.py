@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from mamdeploy.manifest import Argument, Entry, Stage
@@ -32,7 +33,8 @@ class Source:
         names = dict(zip((*plan.inputs, *plan.outputs), argument_names(entry), strict=True))
         kernels = "".join(self._kernels.include(f"{each.call.kernel}.c") for each in order.invocations)
         stages = [self._stage(each) for each in order.invocations]
-        unused = [name for tensor, name in names.items() if tensor not in order.places]
+        used = set(order.places.values())
+        unused = [name for tensor, name in names.items() if tensor not in used]
         body = [f"  (void){name};\n" for name in (*unused, "arena")]
         for index, (each, (stage, _)) in enumerate(zip(order.invocations, stages, strict=True)):
             tensors = [self._pointer(tensor, order, names) for tensor in (*each.step.inputs, each.step.y)]
@@ -89,5 +91,7 @@ def _products(step: Step) -> int:
         case steps.Convolution():
             return step.y.size * int(step.weight[0].size)
         case steps.BinaryConvolution():
-            return step.y.size * int(step.signs.shape[1])
+            batch, *sizes, _ = step.x.shape
+            positions = math.prod(step.window.output_size(axis, size) or 0 for axis, size in enumerate(sizes))
+            return batch * positions * int(step.signs.size)
     return 0
