@@ -47,6 +47,10 @@ class Requantization:
         """For each output."""
         return round(_COSTS[self.form].on(target))
 
+    def call_instructions(self, target: Target, count: int) -> float:
+        """For a call on `count` sums."""
+        return count * _COSTS[self.form].on(target) + 35
+
 
 def requantization(quantization: Quantization, dtype: DType, relu: bool, reach: Array | int) -> Requantization:
     """`reach` bounds `|accumulator + bias|` over all inputs, for each neuron or for all."""

@@ -1,0 +1,85 @@
+// An int8 convolution whose filters each read one channel.
+#include "cores.h"
+#include "requantize.h"
+#include "sliding.h"
+
+struct depthwise_int8 {
+  // [filters / 4][1 + taps / 2][4], both padded: the biases, then the weights of two taps as int16 in each word.
+  const int32_t* weights;
+  // A pixel of zero points.
+  const uint8_t* padding;
+  // The multiplier is the filters for each channel.
+  uint32_t filters, multiplier, block_words;
+  struct sliding window;
+  struct requantize output;
+};
+
+// The sums of `channels` filters, four at a time. Two nulls end the taps.
+#if defined(CORE_DSP)
+// clang-format off
+ASSEMBLY_FUNCTION depthwise_blocks(IN_REGISTER const int32_t *w, IN_REGISTER const uint8_t *const *taps,
+                                   IN_REGISTER uint32_t *sums, IN_REGISTER uint32_t channels) {
+  __asm__(
+      // lr is the channel, and r8 to r11 are the sums.
+      "push {r1-r11, lr}; mov lr, #0\n"
+      "1: ldm r0!, {r8-r11}; ldm r1!, {r2, r3}; cbz r3, 3f\n"
+      "2: ldr r2, [r2, lr]; ldr r3, [r3, lr]; ldm r0!, {r4-r7}\n"
+      "pkhbt r12, r2, r3, lsl #16; pkhtb r3, r3, r2, asr #16\n"
+      "uxtb16 r2, r12; smlad r8, r2, r4, r8; uxtb16 r2, r12, ror #8; smlad r9, r2, r5, r9\n"
+      "uxtb16 r2, r3; smlad r10, r2, r6, r10; uxtb16 r2, r3, ror #8; smlad r11, r2, r7, r11\n"
+      "ldm r1!, {r2, r3}; cmp r3, #0; bne 2b\n"
+      "3: cbz r2, 4f\n"
+      "ldr r2, [r2, lr]; ldm r0!, {r4-r7}; uxtb16 r3, r2, ror #8; uxtb16 r2, r2\n"
+      "smlabb r8, r2, r4, r8; smlabb r9, r3, r5, r9; smlatb r10, r2, r6, r10; smlatb r11, r3, r7, r11\n"
+      "4: ldm sp, {r1-r3}; add r2, r2, lr, lsl #2; stm r2, {r8-r11}\n"
+      "add lr, lr, #4; cmp lr, r3; bne 1b\n"
+      "pop {r1-r11, pc}\n");
+}
+// clang-format on
+#else
+static void depthwise_blocks(const int32_t* w, const uint8_t* const* taps, uint32_t* sums, uint32_t channels) {
+  for (uint32_t channel = 0; channel < channels; channel += 4, sums += 4) {
+    uint32_t a = (uint32_t)w[0], b = (uint32_t)w[1], c = (uint32_t)w[2], d = (uint32_t)w[3];
+    w += 4;
+    for (const uint8_t* const* tap = taps; tap[0]; tap += 2, w += 4) {
+      const uint8_t* x = tap[0] + channel;
+      a += (uint32_t)((int16_t)w[0] * x[0]), b += (uint32_t)((int16_t)w[1] * x[1]);
+      c += (uint32_t)((int16_t)w[2] * x[2]), d += (uint32_t)((int16_t)w[3] * x[3]);
+      if (!tap[1]) continue;
+      x = tap[1] + channel;
+      a += (uint32_t)((w[0] >> 16) * x[0]), b += (uint32_t)((w[1] >> 16) * x[1]);
+      c += (uint32_t)((w[2] >> 16) * x[2]), d += (uint32_t)((w[3] >> 16) * x[3]);
+    }
+    sums[0] = a, sums[1] = b, sums[2] = c, sums[3] = d;
+  }
+}
+#endif
+
+static uint32_t depthwise_sum(const int32_t* w, const uint8_t* const* tap, uint32_t channel) {
+  uint32_t sum = (uint32_t)*w;
+  for (; tap[0]; tap += 2) {
+    w += 4;
+    sum += (uint32_t)((int16_t)*w * tap[0][channel] + (tap[1] ? (*w >> 16) * tap[1][channel] : 0));
+  }
+  return sum;
+}
+
+static void depthwise_int8(const struct depthwise_int8* p, const uint8_t* x, uint8_t* y, void* scratch) {
+  const struct sliding* w = &p->window;
+  const uint32_t in_blocks = p->multiplier == 1 ? p->filters & ~3u : 0;
+  uint32_t* sums = (uint32_t*)scratch;
+  const uint8_t** taps = tap_list(sums + p->filters);
+  struct window_place at;
+  start_sliding(w, x, &at);
+  for (uint32_t pixel = 0; pixel < w->pixels; ++pixel, y += p->filters, slide(w, &at)) {
+    const uint8_t** end = list_taps(w, &at, p->padding, taps);
+    end[0] = end[1] = 0;
+    if (in_blocks) depthwise_blocks(p->weights, taps, sums, in_blocks);
+    for (uint32_t filter = in_blocks, channel = in_blocks; filter < p->filters; ++channel) {
+      for (uint32_t copy = 0; copy < p->multiplier; ++copy, ++filter) {
+        sums[filter] = depthwise_sum(p->weights + filter / 4 * p->block_words + filter % 4, taps, channel);
+      }
+    }
+    requantize(&p->output, (int32_t*)sums, 0, p->filters, y);
+  }
+}

@@ -1,0 +1,27 @@
+// The largest float32 of each window, or NaN if it holds one.
+#include "sliding.h"
+
+struct max_pool_float {
+  struct sliding window;
+};
+
+static void max_pool_float(const struct max_pool_float* p, const float* x, float* y, void* scratch) {
+  const struct sliding* w = &p->window;
+  const uint32_t channels = w->pixel_bytes / 4;
+  (void)scratch;
+  struct window_place at;
+  start_sliding(w, x, &at);
+  for (uint32_t pixel = 0; pixel < w->pixels; ++pixel, y += channels, slide(w, &at)) {
+    const float* largest = 0;
+    for (uint32_t row = 0; row < w->rows; ++row) {
+      for (uint32_t column = 0; column < w->columns; ++column) {
+        const float* values = float_pixel(window_pixel(w, &at, row, column));
+        if (!values) continue;
+        if (!largest) largest = values;
+        for (uint32_t c = 0; c < channels; ++c)
+          y[c] = values[c] > largest[c] || values[c] != values[c] ? values[c] : largest[c];
+        largest = y;
+      }
+    }
+  }
+}
