@@ -1,5 +1,6 @@
 // Arithmetic on two float tensors that broadcast.
 #include "float_order.h"
+#include "rectify.h"
 
 enum { ELEMENTWISE_ADD, ELEMENTWISE_SUB, ELEMENTWISE_MUL, ELEMENTWISE_DIV, ELEMENTWISE_MAX, ELEMENTWISE_MIN };
 
@@ -53,8 +54,5 @@ static void elementwise(const struct elementwise* p, const float* x, const float
       }
     }
   }
-  if (!p->relu) return;
-  for (; y != row; ++y) {
-    if (below_zero(*y)) *y = 0.0f;
-  }
+  if (p->relu) rectify(y, (uint32_t)(row - y));
 }

@@ -123,13 +123,13 @@ def _clip(step: steps.Clip, cost: dict[str, int]) -> Call:
             step, "clip_bytes", _CLIP_BYTE, low=int(np.clip(low, 0, 255)), high=int(np.clip(high, 0, 255))
         )
     if (low, high) == (0, math.inf):
-        return _each_value(step, "rectify", cost["relu"], slope=0.0)
+        return _each_value(step, "relu_floats", cost["relu"], slope=0.0)
     return _each_value(step, "clip_floats", cost["clip"], low=low, high=high)
 
 
 def _activation(step: steps.Activation, each: int) -> Call:
     if step.kind == "leaky_relu":
-        return _each_value(step, "rectify", each, slope=float(step.alpha))
+        return _each_value(step, "relu_floats", each, slope=float(step.alpha))
     if step.kind in _EXACT_FUNCTIONS:
         return _each_value(step, "exact_function", each, kind=_EXACT_FUNCTIONS.index(step.kind))
     return _each_value(step, "squash", each, hyperbolic=int(step.kind == "tanh"))

@@ -14,8 +14,8 @@ _TAKEN = re.compile(
     | setjmp | signal | strings? | tgmath | threads | time | uchar | wchar | wctype | alloca | endian | fcntl | features
     | malloc | memory | newlib | pthread | reent | sched | unistd | arm_(acle|mve|neon|math|fp16|bf16) | cmsis_\w+
     | arduino | binary | print | stream | client | server | wire | spi | sdkconfig | autoconf | zephyr | kernel | driver
-    | log | app | main | all | clean | help | install | test | package | depend | edit_cache | rebuild_cache | c | m | gcc
-    | general | debug | optimized | con | prn | aux | nul | com\d | lpt\d
+    | log | app | main | all | clean | help | install | test | package | depend | edit_cache | rebuild_cache | c | m
+    | gcc | general | debug | optimized | con | prn | aux | nul | com\d | lpt\d
     | auto | bool | break | case | char | class | const | continue | default | delete | do | double | else | enum
     | extern | for | goto | if | inline | int | long | new | register | restrict | return | short | signed | sizeof
     | static | struct | switch | template | typedef | union | unsigned | void | volatile | while""",

@@ -1,12 +1,12 @@
 // ReLU, or with a slope that is not 0, the leaky one.
 #include "float_order.h"
 
-struct rectify {
+struct relu_floats {
   uint32_t size;
   float slope;
 };
 
-static void rectify(const struct rectify* p, const float* x, float* y, void* scratch) {
+static void relu_floats(const struct relu_floats* p, const float* x, float* y, void* scratch) {
   const float *end = x + p->size, slope = p->slope;
   (void)scratch;
   if (magnitude_bits(slope)) {
