@@ -1,5 +1,5 @@
 // The index of each row's first largest value. As in onnxruntime, NaN is neither larger nor smaller than another.
-#include "float_order.h"
+#include "float_bits.h"
 
 enum { ARGMAX_FLOAT32, ARGMAX_UINT8, ARGMAX_INT32 };
 

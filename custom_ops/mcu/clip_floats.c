@@ -1,4 +1,4 @@
-#include "float_order.h"
+#include "float_bits.h"
 
 struct clip_floats {
   uint32_t size;

@@ -1,5 +1,5 @@
 // Arithmetic on two float tensors that broadcast.
-#include "float_order.h"
+#include "float_bits.h"
 #include "rectify.h"
 
 enum { ELEMENTWISE_ADD, ELEMENTWISE_SUB, ELEMENTWISE_MUL, ELEMENTWISE_DIV, ELEMENTWISE_MAX, ELEMENTWISE_MIN };

@@ -1,5 +1,5 @@
 // Round (half to even), floor, abs and sign, on the bits.
-#include "float_order.h"
+#include "float_bits.h"
 
 enum { EXACT_ROUND, EXACT_FLOOR, EXACT_ABS, EXACT_SIGN };
 

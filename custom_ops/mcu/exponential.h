@@ -1,7 +1,7 @@
 #ifndef MAMDEPLOY_EXPONENTIAL_H
 #define MAMDEPLOY_EXPONENTIAL_H
 
-#include "float_order.h"
+#include "float_bits.h"
 
 // exp(x) - 1 for |x| up to ln(2) / 2, by Taylor's series.
 static inline float small_exponential(float x) {

@@ -1,5 +1,5 @@
 // round_half_even(x / step) + zero, saturated, for a processor with an FPU. NaN gives the lowest value.
-#include "float_order.h"
+#include "float_bits.h"
 
 struct quantize_by_division {
   uint32_t size;

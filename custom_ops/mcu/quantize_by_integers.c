@@ -1,5 +1,5 @@
 // The bits of quantize_by_division, without floating point.
-#include "float_order.h"
+#include "float_bits.h"
 
 struct quantize_by_integers {
   uint32_t size;

@@ -1,5 +1,5 @@
 // [outer, count, inner] to [outer, inner].
-#include "float_order.h"
+#include "float_bits.h"
 
 struct reduce_axis {
   uint32_t outer, count, inner;

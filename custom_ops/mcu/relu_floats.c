@@ -1,5 +1,5 @@
 // ReLU, or with a slope that is not 0, the leaky one.
-#include "float_order.h"
+#include "float_bits.h"
 
 struct relu_floats {
   uint32_t size;
