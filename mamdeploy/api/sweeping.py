@@ -11,7 +11,8 @@ import onnx_ir as ir
 from mamdeploy.api import drafts
 from mamdeploy.api.plotting import check_plot, save_plot
 from mamdeploy.api.sources import ModelSource, Source, data_files
-from mamdeploy.compress import SCORES, Compressor, Probe, Progress, Settings, parse_share, split_samples
+from mamdeploy.compress import Compressor, Probe, Progress, Settings, parse_share, split_samples
+from mamdeploy.compress.settings import GENERAL_SCORES
 from mamdeploy.data import DataSource, Samples
 from mamdeploy.errors import UsageError
 from mamdeploy.files import staged, temporary_path
@@ -60,15 +61,16 @@ def sweep(
     plot: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
 ) -> SweepReport:
-    """What `export` gives at each share in `keep` and for each `score`; by default, 100% to 0.5% and all scores.
+    """What `export` gives at each share in `keep` and for each `score`; by default, 100% to 0.5%.
 
+    The default scores are `magnitude` and `selection`, which work on any model.
     Half of `data` calibrates, and the other half measures. `plot` names a picture to write.
     """
     given = [keep] if isinstance(keep, str | int | float) else list(keep) or _SHARES
     shares = sorted({parse_share(share) for share in given}, reverse=True)
     plans = [
         Settings(keep=1, score=name, layers=layers, per_layer=per_layer, recover=recover, quantize=quantize)
-        for name in dict.fromkeys([score] if isinstance(score, str) else score or SCORES)
+        for name in dict.fromkeys([score] if isinstance(score, str) else score or GENERAL_SCORES)
     ]
     if plot is not None:
         check_plot(Path(plot))

@@ -11,6 +11,7 @@ from mamdeploy import ops
 from mamdeploy.compress.calibration import Probe, can_watch
 from mamdeploy.compress.cleanup import remove_idle_neurons
 from mamdeploy.compress.gemms import split_gemms
+from mamdeploy.compress.gradients import gradient_scores
 from mamdeploy.compress.pruning import prune
 from mamdeploy.compress.quantization import quantize
 from mamdeploy.compress.recovery import recover
@@ -88,6 +89,8 @@ class Compressor:
             raise ModelError(f"layer {hidden[0]!r} is inside an If or a Loop, so only --score magnitude can prune it")
         if self._score == "selection" and self._targets and samples is not None:
             self._scores = selection_scores(model, self._targets, probe, samples)
+        elif self._score == "gradient" and samples is not None:
+            self._scores = gradient_scores(model, self._targets, probe, samples)
         else:
             self._scores = [Scores(layers[index].layer) for index in self._targets]
 
@@ -96,7 +99,7 @@ class Compressor:
         removed, left_float = remove_idle_neurons(model), []
         if self.settings.quantize and self.samples is not None:
             left_float = quantize(model, self.probe, self.samples)
-        calibrates = self.settings.quantize or self.settings.recover or self._score == "selection"
+        calibrates = self.settings.quantize or self.settings.recover or self._score != "magnitude"
         used = len(self.samples) if self.samples is not None and calibrates else 0
         return model, Compression(False, removed, pruning, self.settings.quantize, left_float, used)
 

@@ -21,11 +21,11 @@ from mamdeploy.graph import Array
 from mamdeploy.ops import SparseMatrix
 
 # Winners are found by brute force, so a layer stops looking after this many products, or these few rows.
-_MOST_PRODUCTS = 1 << 31
-_FEWEST_ROWS = 64
-_CACHED_ELEMENTS = 1 << 16
+MOST_PRODUCTS = 1 << 31
+FEWEST_ROWS = 64
+CACHED_ELEMENTS = 1 << 16
 # Weights that never won are ranked by their products, and those of inputs that were always 0 by magnitude.
-_TIE_BREAK = np.float32(1e-6)
+TIE_BREAK = np.float32(1e-6)
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,15 @@ def selection_scores(model: ir.Model, indices: Sequence[int], probe: Probe, samp
     return [tally.scores() for tally in tallies]
 
 
+def winners(weights: Array, x: Array, starts: Sequence[Array]) -> Iterator[tuple[Array, Array, Array]]:
+    """For the max and then the min, as `[samples, neurons]`: the column, its product, and whether it beat the start."""
+    products = np.multiply(x[:, None, :], weights, order="C")
+    for find, beats, start in zip((np.argmax, np.argmin), (np.greater, np.less), starts, strict=True):
+        columns = find(products, axis=2)
+        best = np.take_along_axis(products, columns[..., None], axis=2)[..., 0]
+        yield columns, best, beats(best, start)
+
+
 class _Tally:
     def __init__(self, layer: ops.Layer) -> None:
         self.layer = layer
@@ -77,17 +86,17 @@ class _Tally:
         self.magnitudes += np.abs(x).sum(axis=0, dtype=np.float64)
         if self.wins is None:
             return
-        x = x[: max(_FEWEST_ROWS, _MOST_PRODUCTS // max(self.wins.size, 1)) - self.contests]
+        x = x[: max(FEWEST_ROWS, MOST_PRODUCTS // max(self.wins.size, 1)) - self.contests]
         self.contests += len(x)
         if isinstance(weight := self.layer.weight, SparseMatrix):
             self._count_sparse_wins(self.wins, weight, x, self.layer.sparse_starts())
         elif len(x):
-            for rows, block in row_blocks(weight, _CACHED_ELEMENTS // len(x)):
+            for rows, block in row_blocks(weight, CACHED_ELEMENTS // len(x)):
                 self._count_wins(self.wins[rows], block, x, [start[rows] for start in self.layer.starts()])
 
     @staticmethod
     def _count_sparse_wins(wins: Array, weight: SparseMatrix, x: Array, starts: Sequence[Array]) -> None:
-        rows, step = weight.rows(), max(1, _CACHED_ELEMENTS // max(wins.size, 1))
+        rows, step = weight.rows(), max(1, CACHED_ELEMENTS // max(wins.size, 1))
         for first in range(0, len(x), step):
             products = x[first : first + step, weight.columns] * weight.values
             for extreme, beats, start in zip((np.maximum, np.minimum), (np.greater, np.less), starts, strict=True):
@@ -96,20 +105,17 @@ class _Tally:
 
     @staticmethod
     def _count_wins(wins: Array, weights: Array, x: Array, starts: Sequence[Array]) -> None:
-        products = np.multiply(x[:, None, :], weights, order="C")
         offsets = np.arange(len(weights)) * weights.shape[1]
-        for find, beats, start in zip((np.argmax, np.argmin), (np.greater, np.less), starts, strict=True):
-            winners = find(products, axis=2)
-            best = np.take_along_axis(products, winners[..., None], axis=2)[..., 0]
-            gains = np.abs(best) * beats(best, start)
-            wins += np.bincount((winners + offsets).ravel(), gains.ravel(), wins.size).reshape(wins.shape)
+        for columns, products, won in winners(weights, x, starts):
+            gains = np.abs(products) * won
+            wins += np.bincount((columns + offsets).ravel(), gains.ravel(), wins.size).reshape(wins.shape)
 
     def scores(self) -> Scores:
         means = (self.magnitudes / max(self.rows, 1)).astype(np.float32)
-        factors = means + _TIE_BREAK * (means.mean() or np.float32(1))
+        factors = means + TIE_BREAK * (means.mean() or np.float32(1))
         if self.wins is not None:
             self.wins /= max(self.contests, 1)
-            factors *= _TIE_BREAK
+            factors *= TIE_BREAK
         scores = Scores(self.layer, factors, self.wins)
         squares = sum(np.square(block, dtype=np.float64).sum() for _, block in scores.blocks())
         typical = float(np.sqrt(squares / (self.layer.neurons * self.layer.inputs))) or 1.0

@@ -10,7 +10,9 @@ from typing import Any, TypeAlias
 from mamdeploy.errors import UsageError
 from mamdeploy.graph import Array
 
-SCORES = ("magnitude", "selection")
+# The first two work on any layer; `gradient` needs the dense layers at the model's end.
+GENERAL_SCORES = ("magnitude", "selection")
+SCORES = (*GENERAL_SCORES, "gradient")
 
 # The source's outputs, the candidate's, and the labels if there are any, to an error: lower is better.
 # Outputs are an array or, if the model has several, a dict by name.
@@ -55,7 +57,7 @@ class Settings:
         if self.metric is not None and (self.max_error is None or not callable(self.metric)):
             raise UsageError("metric must be a callable, and needs max_error as its limit")
         if self.score not in (None, *SCORES):
-            raise UsageError(f"the score must be {' or '.join(SCORES)}, not {self.score!r}")
+            raise UsageError(f"the score must be {', '.join(GENERAL_SCORES)} or gradient, not {self.score!r}")
         if self.quantize not in (None, "int8"):
             raise UsageError(f"the only quantisation is int8, not {self.quantize!r}")
         if not self.prunes and (self.score or self.layers or self.per_layer or not self.recover):
@@ -77,7 +79,7 @@ class Settings:
         needs = {
             "--max-drop": self.max_drop is not None,
             "--max-error": self.max_error is not None,
-            "--score selection": self.score == "selection",
+            f"--score {self.score}": self.score not in (None, "magnitude"),
             "--quantize int8": self.quantize is not None,
         }
         if options := [option for option, given in needs.items() if given]:

@@ -16,19 +16,24 @@ def choose_layers(model: ir.Model, layers: Sequence[PlacedLayer], patterns: str 
     """Those that match `patterns`; without any, the MAM layers or, failing those, the hidden dense layers."""
     if not layers:
         raise ModelError("there is nothing to prune: the model has no float32 MAM, Gemm or MatMul layer with weights")
-    names = ", ".join(placed.name for placed in layers)
-    chosen: set[int] = set()
-    for pattern in [patterns] if isinstance(patterns, str) else patterns:
-        if not (matches := {index for index, placed in enumerate(layers) if _matches(placed, pattern)}):
-            raise UsageError(f"no layer matches {pattern!r}; the layers are {names}")
-        chosen |= matches
+    chosen = matching_layers(layers, patterns)
     chosen = chosen or {index for index, placed in enumerate(layers) if placed.layer.kind == "mam"}
     if not chosen:
         feeding = _reached(model, (placed.nodes[0] for placed in layers), forwards=False)
         chosen = {index for index, placed in enumerate(layers) if placed.nodes[-1] in feeding}
     if not chosen:
+        names = ", ".join(placed.name for placed in layers)
         raise ModelError(f"there is nothing to prune: the model has only output layers ({names}); --layers takes those")
     return sorted(chosen)
+
+
+def matching_layers(layers: Sequence[PlacedLayer], patterns: str | Sequence[str]) -> set[int]:
+    chosen: set[int] = set()
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        if not (matches := {index for index, placed in enumerate(layers) if _matches(placed, pattern)}):
+            raise UsageError(f"no layer matches {pattern!r}; the layers are {', '.join(x.name for x in layers)}")
+        chosen |= matches
+    return chosen
 
 
 def affected_by(model: ir.Model, layers: Sequence[PlacedLayer], changed: Sequence[int]) -> list[int]:

@@ -1,0 +1,176 @@
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import onnx_ir as ir
+
+from mamdeploy import ops
+from mamdeploy.api import drafts
+from mamdeploy.api.exporting import export
+from mamdeploy.api.inspection import LayerSummary
+from mamdeploy.api.sources import ModelSource, Source, data_files
+from mamdeploy.compress import Probe, Progress, parse_share
+from mamdeploy.compress.tail import Tail, find_tail
+from mamdeploy.compress.tail_rows import TailFunction, row_classes, row_targets, trunk_rows
+from mamdeploy.compress.targets import matching_layers
+from mamdeploy.data import DataSource, Samples
+from mamdeploy.errors import DataError, UsageError
+from mamdeploy.extras import needs_extra
+from mamdeploy.files import staged, temporary_path
+from mamdeploy.recognize import recognize
+from mamdeploy.runtime.compare import Classes, Comparison, compare
+from mamdeploy.writers import write_onnx
+
+if TYPE_CHECKING:
+    from mamdeploy.torch.tail_network import Kind
+
+_KINDS: dict[str, Kind] = {"mam": "mam", "sparse": "gemm", "binary": "binary"}
+_FEWEST_SAMPLES = 10
+# One sample in so many is held out.
+_HELD_OUT = 5
+_MOST_HELD_OUT = 2000
+
+
+@dataclass(frozen=True)
+class ConvertReport:
+    source: str
+    output: str
+    to: str
+    # Every layer that was trained, those among them that became `to`, and those that `keep` is a share of.
+    retrained: Sequence[str]
+    converted: Sequence[str]
+    pruned: Sequence[str]
+    # Of the pruned layers, before idle neurons are removed.
+    weights: int
+    kept_weights: int
+    training_samples: int
+    steps: int
+    labels_used: bool
+    # The converted model against the source, on samples that training never saw.
+    held_out: Comparison
+    # The root-mean-square errors of the two against regression targets, on those samples.
+    source_rms_error: float | None
+    rms_error: float | None
+    source_bytes: int
+    bytes: int
+    layers: Sequence[LayerSummary]
+
+
+def convert(
+    model: ModelSource,
+    data: DataSource | None,
+    output: str | os.PathLike[str],
+    *,
+    to: str = "mam",
+    keep: str | float | None = None,
+    layers: str | Sequence[str] = (),
+    epochs: int | None = None,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> ConvertReport:
+    """Retrain the dense layers at the model's end as `mam`, `binary` or `sparse` ones, and write it to `output`.
+
+    They learn the original's outputs on `data`, and its labels if it has any. `layers` are globs of those to convert;
+    the default is all but the last. `keep` (`"2%"` or `0.02`) also prunes them to that share of their weights.
+    """
+    target, share = Path(output), None if keep is None else parse_share(keep)
+    _check(target, to, share, epochs, seed)
+    with needs_extra("torch", "convert"):
+        from mamdeploy.torch.conversion import Plan, retrain
+        from mamdeploy.torch.distillation import Lessons
+    source, probe = Source.open(model), Probe(drafts.load, progress)
+    if (samples := source.read_samples(data)) is None:
+        raise UsageError("convert needs real samples to train on; give them with --data")
+    training, held_out = _split(samples, seed)
+    with staged(target, [*source.files, *data_files(data)]) as draft:
+        graph = _float_graph(source)
+        classes = Classes.find(graph, samples)
+        tail, converted, pruned = _choose(find_tail(graph, "convert"), graph, layers)
+        kinds = [_KINDS[to] if n in converted else link.placed.layer.kind for n, link in enumerate(tail.links)]
+        plan = Plan(kinds, [] if share is None else pruned, share, epochs, seed)
+
+        original, rows = TailFunction(graph, tail, probe), trunk_rows(graph, tail, probe, training)
+        labels = row_classes(graph, tail, training, len(rows)), row_targets(tail, training, len(rows))
+        lessons, reference = Lessons(original, rows, *labels), probe.load(graph)
+        retrain(graph, original, lessons, rows, plan, probe)
+
+        trained = ops.find_layers(graph)
+        sparse = [trained[tail.links[position].index].layer for position in plan.pruned]
+        with temporary_path() as path:
+            write_onnx(graph, path)
+            exported = export(path, draft, data=held_out.arrays)
+        result = Source.open(draft).runner()
+        comparison = compare(reference, result, held_out, classes)
+        regresses = lessons.uses_labels and labels[0] is None
+        errors = [_rms_error(x.run(held_out), held_out) if regresses else None for x in (reference, result)]
+    names = [link.placed.name for link in tail.links]
+    return ConvertReport(
+        source=source.name,
+        output=os.fspath(output),
+        to=to,
+        retrained=names,
+        converted=[names[position] for position in converted],
+        pruned=[names[position] for position in plan.pruned],
+        weights=sum(layer.neurons * layer.inputs for layer in sparse),
+        kept_weights=sum(layer.nonzero() for layer in sparse),
+        training_samples=len(training),
+        steps=plan.steps(len(rows)),
+        labels_used=lessons.uses_labels,
+        held_out=comparison,
+        source_rms_error=errors[0],
+        rms_error=errors[1],
+        source_bytes=source.bytes,
+        bytes=exported.after.bytes,
+        layers=exported.layers,
+    )
+
+
+def _check(target: Path, to: str, keep: float | None, epochs: int | None, seed: int) -> None:
+    if target.suffix.lower() != ".onnx":
+        raise UsageError(f"convert writes ONNX, so {target.name!r} must end in .onnx; export makes the other formats")
+    if to not in _KINDS:
+        raise UsageError(f"--to must be mam, sparse or binary, not {to!r}")
+    if to == "sparse" and keep is None:
+        raise UsageError("--to sparse needs --keep, the share of weights to keep")
+    if to == "binary" and keep is not None:
+        raise UsageError("--to binary cannot take --keep: a binary weight is never 0")
+    if epochs is not None and not (isinstance(epochs, int) and epochs >= 1):
+        raise UsageError(f"--epochs must be a whole number, 1 or more, not {epochs}")
+    if not (isinstance(seed, int) and 0 <= seed < 1 << 64):
+        raise UsageError(f"--seed must be a whole number from 0 to 2^64 - 1, not {seed}")
+
+
+def _float_graph(source: Source) -> ir.Model:
+    """The graph to retrain. `find_tail` refuses int8 layers, so they would have to be made float here."""
+    recognize(source.model)
+    return source.model
+
+
+def _split(samples: Samples, seed: int) -> tuple[Samples, Samples]:
+    if len(samples) < _FEWEST_SAMPLES:
+        raise DataError(f"convert needs at least {_FEWEST_SAMPLES} samples, and the data has {len(samples)}")
+    order, count = np.random.default_rng(seed).permutation(len(samples)), min(len(samples) // _HELD_OUT, _MOST_HELD_OUT)
+    return samples.take(order[count:]), samples.take(order[:count])
+
+
+def _choose(tail: Tail, graph: ir.Model, patterns: str | Sequence[str]) -> tuple[Tail, list[int], list[int]]:
+    """The tail from the first converted layer on, and the positions in it of the converted and the pruned layers."""
+    last = len(tail.links) - 1
+    if chosen := matching_layers(ops.find_layers(graph), patterns):
+        positions = tail.positions(graph, sorted(chosen), "convert")
+        shifted = [position - positions[0] for position in positions]
+        return replace(tail, links=tail.links[positions[0] :]), shifted, shifted
+    hidden, output = list(range(last)) or [last], tail.links[last].placed.layer
+    # An output layer that widens, as an autoencoder's does, would otherwise hold most of what is left.
+    return tail, hidden, list(range(last + 1)) if output.neurons > output.inputs else hidden
+
+
+def _rms_error(outputs: dict[str, np.ndarray], samples: Samples) -> float:
+    assert samples.labels is not None
+    errors = next(iter(outputs.values())).ravel().astype(np.float64) - samples.labels.ravel()
+    return float(np.sqrt(np.square(errors).mean()))

@@ -1,0 +1,77 @@
+"""The `convert` command, and its report as a person reads it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from mamdeploy.cli.options import data_option, reported
+from mamdeploy.cli.printing import line, table
+from mamdeploy.cli.progress import progress_bars
+from mamdeploy.cli.text import change, size
+
+if TYPE_CHECKING:
+    from mamdeploy.api.converting import ConvertReport
+
+
+@click.command()
+@click.argument("model")
+@click.option("-o", "--output", metavar="OUT.onnx", required=True, help="The file to write.")
+@click.option(
+    "--to",
+    type=click.Choice(["mam", "sparse", "binary"]),
+    default="mam",
+    show_default=True,
+    help="What the layers become. sparse is ordinary layers, pruned.",
+)
+@click.option("--keep", metavar="SHARE", help="Also prune, in steps, to this share of the weights: 2% or 0.02.")
+@click.option(
+    "--layers",
+    metavar="GLOB",
+    multiple=True,
+    help="The layers to convert, as inspect names them. Repeatable.  [default: the final dense layers but the last]",
+)
+@click.option("--epochs", type=int, help="Passes over the data, of at least 50 steps each.  [default: up to 40]")
+@click.option("--seed", type=int, default=0, show_default=True, help="Seeds the held-out samples and the training.")
+@data_option
+@reported
+def convert(**arguments: Any) -> object:
+    """Retrain a model's final dense layers as MAM, binary or sparse ones.
+
+    They learn the original's outputs on the data, and its labels if it has any. Needs PyTorch.
+    """
+    from mamdeploy.api import converting
+
+    with progress_bars() as progress:
+        return converting.convert(**arguments, progress=progress)
+
+
+def show(report: ConvertReport) -> None:
+    check, sizes = report.held_out, (report.source_bytes, report.bytes)
+    rows = [["File size", *map(size, sizes), change(*sizes, "smaller", "larger")]]
+    if check.accuracy is not None and check.reference_accuracy is not None:
+        points = f"{check.accuracy - check.reference_accuracy:+.2f} points"
+        rows.append(["Accuracy", f"{check.reference_accuracy:.2f}%", f"{check.accuracy:.2f}%", points])
+    if report.rms_error is not None and report.source_rms_error is not None:
+        errors = report.source_rms_error, report.rms_error
+        rows.append(["RMS error", *(f"{error:.3g}" for error in errors), change(*errors, "smaller", "larger")])
+    table(["", "Before", "After", "Change"], rows)
+    teachers = "the source's outputs and the labels" if report.labels_used else "the source's outputs alone"
+    line(f"Converted the layers {', '.join(report.converted)} to {report.to}.")
+    line(
+        f"Trained {', '.join(report.retrained)} for {report.steps:,} steps on {report.training_samples:,} samples, "
+        f"against {teachers}."
+    )
+    if report.pruned:
+        share = 100 * report.kept_weights / report.weights
+        line(
+            f"Kept {report.kept_weights:,} of {report.weights:,} weights ({share:.3g}%) in {', '.join(report.pruned)}."
+        )
+    agreement = "" if check.top1_agreement is None else f", top-1 agreement {check.top1_agreement:.2f}%"
+    cosine = min(output.cosine for output in check.outputs)
+    line(
+        f"Against the source on {check.samples:,} held-out samples: "
+        f"relative error {check.relative_error:.3g}, cosine {cosine:.4f}{agreement}."
+    )
+    line(f"Wrote {report.output}")
