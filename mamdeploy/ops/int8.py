@@ -8,17 +8,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from mamdeploy.graph import Array, Dim, constant
+from mamdeploy.ops import int8_bodies as bodies
 from mamdeploy.ops.binary import attributes_of
 from mamdeploy.ops.binary_windows import Window
 from mamdeploy.ops.definition import Op, expect, refuse
 from mamdeploy.ops.fully_connected import accumulator_reach
-from mamdeploy.ops.int8_bodies import ADD_BODY, AVERAGE_POOL_BODY, CONV_BODY
 
 # Up to these, float32 holds the accumulator exactly.
 LARGEST_ADD_WEIGHT = 1 << 15
@@ -134,7 +135,7 @@ INT8_CONV = Op(
     ("x", "weight", "bias", "scale"),
     ("relu", "x_zero", "y_zero", "group"),
     _conv,
-    CONV_BODY,
+    bodies.FAST_CONV,
     _infer_conv,
     (*_WINDOW, ("dilations", 2)),
 )
@@ -143,7 +144,7 @@ INT8_ADD = Op(
     ("a", "b", "scale"),
     ("a_zero", "b_zero", "a_weight", "b_weight", "y_zero", "relu"),
     _add,
-    ADD_BODY,
+    bodies.FAST_ADD,
     _infer_add,
 )
 INT8_AVERAGE_POOL = Op(
@@ -151,7 +152,17 @@ INT8_AVERAGE_POOL = Op(
     ("x", "scale"),
     ("x_zero", "y_zero"),
     _average_pool,
-    AVERAGE_POOL_BODY,
+    bodies.FAST_AVERAGE_POOL,
     _infer_average_pool,
     _WINDOW,
 )
+
+# The same ops with the bodies that every runtime gets right.
+PORTABLE_OPS = {
+    op.name: replace(op, body=body)
+    for op, body in (
+        (INT8_CONV, bodies.PLAIN_CONV),
+        (INT8_ADD, bodies.PLAIN_ADD),
+        (INT8_AVERAGE_POOL, bodies.PLAIN_AVERAGE_POOL),
+    )
+}

@@ -1,153 +1,134 @@
-"""`Int8Conv`, `Int8Add` and `Int8AveragePool` in standard ops.
+"""`Int8Conv`, `Int8Add` and `Int8AveragePool` in standard ops, each in two ways.
 
-ONNX's quantised ops are fast, but runtimes round them differently: onnxruntime as we do, while onnx.reference and
-OpenVINO add the zero point first, which turns ties the other way. So a body tries QLinearConv on two constant
-ties. Where it rounds both as we do, the body takes the quantised ops; elsewhere it spells the arithmetic out.
-Runtimes fold that test, and the branch, at load.
+ONNX's quantised ops are fast, and onnxruntime rounds them as we do. Other runtimes add the zero point first, which
+turns ties the other way, and OpenVINO refuses a QLinearConv with a scale for each channel. So a function has the
+fast body, and a portable file the plain one, which spells the arithmetic out.
 """
 
 from __future__ import annotations
 
-_FLOAT, _UINT8, _INT32 = 1, 2, 6
+_FLOAT, _UINT8, _INT32, _BOOL = 1, 2, 6, 9
 _WINDOW = "kernel_shape: ints = @kernel_shape, strides: ints = @strides, pads: ints = @pads"
 _CONVOLUTION = f"{_WINDOW}, dilations: ints = @dilations, group: int = @group"
 # Up to here, a float32 mean times the count rounds back to the sum.
 _LARGEST_AVERAGED_WINDOW = 1 << 13
 
 
-def _attribute(name: str, to: int) -> str:
-    return f"{name}_given = Constant <value_int: int = @{name}> () {name}_value = Cast <to = {to}> ({name}_given)"
+def _attributes(to: int, *names: str) -> str:
+    """Defines each attribute as a scalar of its name."""
+    return " ".join(
+        f"{n}_given = Constant <value_int: int = @{n}> () {n} = Cast <to = {to}> ({n}_given)" for n in names
+    )
 
 
-# Defines `rounds_as_we_do`. The products are 5·0.1, which is a tie only in float32, and 1·0.5; both must give 1.
-_COMMON = f"""
-    unit = Constant <value = float {{1}}> ()
-    odd = Constant <value = uint8 {{1}}> ()
-    trial_x = Constant <value = uint8[1,1,1,1] {{2}}> ()
-    trial_weight = Constant <value = uint8[2,1,1,1] {{6, 2}}> ()
-    trial_scale = Constant <value = float[2] {{0.1, 0.5}}> ()
-    trial = QLinearConv (trial_x, unit, odd, trial_weight, trial_scale, odd, unit, odd)
-    trial_floats = Cast <to = {_FLOAT}> (trial)
-    trial_most = ReduceMax <keepdims = 0> (trial_floats)
-    rounds_as_we_do = Equal (trial_most, unit)
-    {_attribute("y_zero", _UINT8)}
-"""
+_UNIT = "unit = Constant <value = float {1}> ()"
+_NO_RELU = "relu = Constant <value = float {0}> ()"
 
-# Defines `least`, the lowest output, as a float.
-_RECTIFIED = (
-    f"{_attribute('relu', _FLOAT)} offset = Cast <to = {_FLOAT}> (y_zero_value) least = Mul (relu_value, offset)"
-)
-
-# Defines `fast` from `quantized`. Without a Clip that does nothing, which would cost a pass.
+# Defines `y` from `quantized`. Runtimes fold the If, and so save the pass of a Clip that does nothing.
 _RECTIFY = f"""
-    clips = Cast <to = 9> (least)
-    fast = If <
-        then_branch = rectify () => (uint8[] rectified) {{ rectified = Clip (quantized, y_zero_value) }},
+    {_attributes(_FLOAT, "relu")}
+    offset = Cast <to = {_FLOAT}> (y_zero)
+    least = Mul (relu, offset)
+    clips = Cast <to = {_BOOL}> (least)
+    y = If <
+        then_branch = rectify () => (uint8[] rectified) {{ rectified = Clip (quantized, y_zero) }},
         else_branch = keep () => (uint8[] kept) {{ kept = Identity (quantized) }}
     > (clips)
 """
 
 
-def _either(condition: str, fast: str, accumulate: str, scale: str = "scale") -> str:
-    """Defines `y`. `fast` defines the value of that name, and `accumulate` the float `accumulator`."""
+def _requantize(scale: str = "scale") -> str:
+    """Defines `y` from the floats `accumulator` and `relu`."""
     return f"""
-    y = If <
-        then_branch = quickly () => (uint8[] fast) {{ {fast} }},
-        else_branch = plainly () => (uint8[] plain) {{
-            {accumulate}
-            real = Mul (accumulator, {scale})
-            rounded = Round (real)
-            moved = Add (rounded, offset)
-            greatest = Constant <value = float {{255}}> ()
-            clipped = Clip (moved, least, greatest)
-            plain = Cast <to = {_UINT8}> (clipped)
-        }}
-    > ({condition})
+    {_attributes(_FLOAT, "y_zero")}
+    least = Mul (relu, y_zero)
+    greatest = Constant <value = float {{255}}> ()
+    real = Mul (accumulator, {scale})
+    rounded = Round (real)
+    moved = Add (rounded, y_zero)
+    clipped = Clip (moved, least, greatest)
+    y = Cast <to = {_UINT8}> (clipped)
     """
 
 
-_FAST_CONV = f"""
-    quantized = QLinearConv <{_CONVOLUTION}> (
-        x, unit, x_zero_value, unsigned_weight, scale, weight_zero, unit, y_zero_value, bias
-    )
-    {_RECTIFY}
-"""
-_PLAIN_CONV = f"""
-    sums = ConvInteger <{_CONVOLUTION}> (x, unsigned_weight, x_zero_value, weight_zero)
-    pixel_axes = Constant <value = int64[2] {{1, 2}}> ()
-    channel_bias = Unsqueeze (bias, pixel_axes)
-    channel_scale = Unsqueeze (scale, pixel_axes)
-    biased = Add (sums, channel_bias)
-    accumulator = Cast <to = {_FLOAT}> (biased)
-"""
-# uint8 weights, because onnxruntime's uint8 × int8 product saturates on CPUs that lack VNNI.
-CONV_BODY = f"""
-    {_COMMON}
-    {_RECTIFIED}
-    {_attribute("x_zero", _UINT8)}
+# Because onnxruntime's uint8 × int8 product saturates on CPUs that lack VNNI.
+_UNSIGNED_WEIGHT = f"""
     wide_weight = Cast <to = {_INT32}> (weight)
     shift = Constant <value = int32 {{128}}> ()
     shifted = Add (wide_weight, shift)
     unsigned_weight = Cast <to = {_UINT8}> (shifted)
     weight_zero = Cast <to = {_UINT8}> (shift)
-    {_either("rounds_as_we_do", _FAST_CONV, _PLAIN_CONV, "channel_scale")}
+"""
+FAST_CONV = f"""
+    {_UNIT} {_UNSIGNED_WEIGHT} {_attributes(_UINT8, "x_zero", "y_zero")}
+    quantized = QLinearConv <{_CONVOLUTION}> (x, unit, x_zero, unsigned_weight, scale, weight_zero, unit, y_zero, bias)
+    {_RECTIFY}
+"""
+PLAIN_CONV = f"""
+    {_UNSIGNED_WEIGHT} {_attributes(_UINT8, "x_zero")} {_attributes(_FLOAT, "relu")}
+    sums = ConvInteger <{_CONVOLUTION}> (x, unsigned_weight, x_zero, weight_zero)
+    pixel_axes = Constant <value = int64[2] {{1, 2}}> ()
+    channel_bias = Unsqueeze (bias, pixel_axes)
+    channel_scale = Unsqueeze (scale, pixel_axes)
+    biased = Add (sums, channel_bias)
+    accumulator = Cast <to = {_FLOAT}> (biased)
+    {_requantize("channel_scale")}
 """
 
-
-_FAST_ADD = f"scaled = Mul (accumulator, scale) quantized = QuantizeLinear (scaled, unit, y_zero_value) {_RECTIFY}"
-# No DequantizeLinear here or below, since onnx.reference lacks it in opset 18. The zero points go in before the last
-# Add: OpenVINO would multiply a constant that came after it by the scale.
-ADD_BODY = f"""
-    {_COMMON}
-    {_RECTIFIED}
-    {" ".join(_attribute(name, _FLOAT) for name in ("a_zero", "b_zero", "a_weight", "b_weight"))}
-    a_centre = Mul (a_zero_value, a_weight_value)
-    b_centre = Mul (b_zero_value, b_weight_value)
-    centre = Add (a_centre, b_centre)
+# The Mul also keeps onnxruntime from fusing these nodes into its QLinearAdd, which rounds otherwise.
+FAST_ADD = f"""
+    {_UNIT} {_attributes(_UINT8, "a_zero", "b_zero", "y_zero")} {_attributes(_FLOAT, "a_weight", "b_weight")}
+    a_term = DequantizeLinear (a, a_weight, a_zero)
+    b_term = DequantizeLinear (b, b_weight, b_zero)
+    accumulator = Add (a_term, b_term)
+    real = Mul (accumulator, scale)
+    quantized = QuantizeLinear (real, unit, y_zero)
+    {_RECTIFY}
+"""
+PLAIN_ADD = f"""
+    {_attributes(_FLOAT, "a_zero", "b_zero", "a_weight", "b_weight", "relu")}
     a_floats = Cast <to = {_FLOAT}> (a)
-    a_term = Mul (a_floats, a_weight_value)
-    centred = Sub (a_term, centre)
+    a_centred = Sub (a_floats, a_zero)
+    a_term = Mul (a_centred, a_weight)
     b_floats = Cast <to = {_FLOAT}> (b)
-    b_term = Mul (b_floats, b_weight_value)
-    accumulator = Add (centred, b_term)
-    {_either("rounds_as_we_do", _FAST_ADD, "")}
+    b_centred = Sub (b_floats, b_zero)
+    b_term = Mul (b_centred, b_weight)
+    accumulator = Add (a_term, b_term)
+    {_requantize()}
 """
 
-_FAST_POOL = f"""
-    floats = Cast <to = {_FLOAT}> (x)
-    centre = Cast <to = {_FLOAT}> (x_zero_value)
-    centred = Sub (floats, centre)
-    mean = AveragePool <{_WINDOW}, count_include_pad = 1> (centred)
-    nearly = Mul (mean, count)
-    total = Round (nearly)
-    scaled = Mul (total, scale)
-    fast = QuantizeLinear (scaled, unit, y_zero_value)
-"""
-# Each channel is an image of its own, since the number of groups cannot be computed.
-_PLAIN_POOL = f"""
+_POOL = f"window = Constant <value_ints: ints = @kernel_shape> () {_attributes(_UINT8, 'x_zero')}"
+# Defines `sums`. Each channel is an image of its own, since the number of groups cannot be computed.
+_SUM_WINDOWS = f"""
     leading = Shape <end = 2> (x)
     pixels = Shape <start = 2> (x)
     images = ReduceProd (leading)
     planes_shape = Concat <axis = 0> (images, one, pixels)
     planes = Reshape <allowzero = 1> (x, planes_shape)
     ones_shape = Concat <axis = 0> (one, one, window)
-    ones = Expand (odd, ones_shape)
-    sums = ConvInteger <{_WINDOW}> (planes, ones, x_zero_value)
-    pooled_pixels = Shape <start = 2> (sums)
+    ones = ConstantOfShape <value = uint8[1] {{1}}> (ones_shape)
+    plane_sums = ConvInteger <{_WINDOW}> (planes, ones, x_zero)
+    pooled_pixels = Shape <start = 2> (plane_sums)
     pooled_shape = Concat <axis = 0> (leading, pooled_pixels)
-    pooled = Reshape <allowzero = 1> (sums, pooled_shape)
-    accumulator = Cast <to = {_FLOAT}> (pooled)
+    pooled = Reshape <allowzero = 1> (plane_sums, pooled_shape)
+    sums = Cast <to = {_FLOAT}> (pooled)
 """
-AVERAGE_POOL_BODY = f"""
-    {_COMMON}
-    {_attribute("x_zero", _UINT8)}
-    offset = Cast <to = {_FLOAT}> (y_zero_value)
-    least = Constant <value = float {{0}}> ()
-    window = Constant <value_ints: ints = @kernel_shape> ()
+FAST_AVERAGE_POOL = f"""
+    {_UNIT} {_POOL} {_attributes(_UINT8, "y_zero")}
     places = ReduceProd <keepdims = 0> (window)
     count = Cast <to = {_FLOAT}> (places)
     largest = Constant <value = float {{{_LARGEST_AVERAGED_WINDOW}}}> ()
     is_small = LessOrEqual (count, largest)
-    averages = And (rounds_as_we_do, is_small)
-    {_either("averages", _FAST_POOL, _PLAIN_POOL)}
+    accumulator = If <
+        then_branch = averaging () => (float[] restored) {{
+            centred = DequantizeLinear (x, unit, x_zero)
+            mean = AveragePool <{_WINDOW}, count_include_pad = 1> (centred)
+            nearly = Mul (mean, count)
+            restored = Round (nearly)
+        }},
+        else_branch = summing () => (float[] sums) {{ {_SUM_WINDOWS} }}
+    > (is_small)
+    real = Mul (accumulator, scale)
+    y = QuantizeLinear (real, unit, y_zero)
 """
+PLAIN_AVERAGE_POOL = f"{_POOL} {_NO_RELU} {_SUM_WINDOWS} accumulator = Identity (sums) {_requantize()}"
