@@ -5,7 +5,7 @@
  *     static const struct mamdeploy_port port = {uart_read, uart_write, timer_read, 1000000};
  *     mamdeploy_serve(&port);
  *
- * Define MAMDEPLOY_INTEGER_ONLY to leave out the entry that needs floating point, and its larger buffers.
+ * The model's PREFIX_INTEGER_ONLY macro leaves out the entry that needs floating point, and its larger buffers.
  */
 #ifndef MAMDEPLOY_HARNESS_H
 #define MAMDEPLOY_HARNESS_H

@@ -48,7 +48,7 @@ class Program:
 
 
 class Device(ABC):
-    # "instructions" in an emulator; "microseconds" on the host and on a board that knows its timer's rate; else "ticks".
+    # "instructions" in an emulator, else "microseconds"; or "ticks", on a board that does not know its timer's rate.
     unit: str
     # Known for the emulated targets.
     footprint: Footprint | None = None

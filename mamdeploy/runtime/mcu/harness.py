@@ -59,7 +59,7 @@ def model_header(manifest: Manifest) -> str:
         lines += [*_entry_lines(0, main), *_table_lines("HARNESS_BYTES_0", "HARNESS_ENTRY_0, {0}")]
     else:
         larger = "(HARNESS_BYTES_0 > HARNESS_BYTES_1 ? HARNESS_BYTES_0 : HARNESS_BYTES_1)"
-        lines += [*_entry_lines(1, integer), "#ifdef MAMDEPLOY_INTEGER_ONLY"]
+        lines += [*_entry_lines(1, integer), f"#ifdef {manifest.prefix.upper()}_INTEGER_ONLY"]
         lines += [*_table_lines("HARNESS_BYTES_1", "{0}, HARNESS_ENTRY_1"), "#else", *_entry_lines(0, main)]
         lines += [*_table_lines(larger, "HARNESS_ENTRY_0, HARNESS_ENTRY_1"), "#endif"]
     return "\n".join(lines) + "\n"

@@ -20,6 +20,7 @@ _GREETING = struct.Struct(f"<B{FINGERPRINT_BYTES}sBI")
 _ATTEMPTS = 3
 # A board that resets when its port opens hears nothing until it has booted.
 _HELLO_SECONDS = 0.25
+_QUIET_SECONDS = 0.05
 # What a call may take for each instruction that the cost model expects: a slow clock, and software floating point.
 _SECONDS_PER_ESTIMATE = 2e-5
 
@@ -62,14 +63,16 @@ class HarnessDevice(Device):
         self._pending = bytearray()
         # The start of all that it sent, for an error.
         self._heard = b""
+        expected = fingerprint(program.manifest)
         greeting = self._greet()
         if len(greeting) != _GREETING.size or greeting[0] != _VERSION:
             raise DeviceError(f"{link.name} has the harness of another mamdeploy; export and flash the model again")
         _, model, entries, rate = _GREETING.unpack(greeting)
-        if model != fingerprint(program.manifest):
+        if model != expected:
             raise DeviceError(f"{link.name} runs another model than {program.folder}; build its harness/ and flash it")
         if not entries >> self._index & 1:
-            raise DeviceError(f"{link.name} has only the integer entry; build it without MAMDEPLOY_INTEGER_ONLY")
+            macro = f"{program.manifest.prefix.upper()}_INTEGER_ONLY"
+            raise DeviceError(f"{link.name} has only the integer entry; build it without {macro}")
         self.unit = "microseconds" if rate else "ticks"
         self._units_per_tick = 1e6 / rate if rate else 1
 
@@ -77,12 +80,16 @@ class HarnessDevice(Device):
         deadline = time.monotonic() + self._link.patience
         # One sequence number for all, so that a slow answer to an earlier hello counts.
         while time.monotonic() < deadline:
-            try:
-                return self._exchange(_HELLO, b"", _HELLO_REPLY, _HELLO_SECONDS + 64 * self._link.seconds_per_byte)
-            except (Silence, _Garbled):
-                continue
+            if (greeting := self._hello()) is not None:
+                return greeting
         symptom = f"sends {self._heard!r}, which is no valid reply" if self._heard else "is silent"
         raise DeviceError(f"{self._link.name} {symptom}; check the baud rate, and that it calls mamdeploy_serve")
+
+    def _hello(self) -> bytes | None:
+        try:
+            return self._exchange(_HELLO, b"", _HELLO_REPLY, _HELLO_SECONDS + 64 * self._link.seconds_per_byte)
+        except (Silence, _Garbled):
+            return None
 
     def _call(self, inputs: Sequence[bytes]) -> Result:
         stages = len(self.entry.stages)
@@ -101,16 +108,33 @@ class HarnessDevice(Device):
         transfer = 2 * (len(body) + reply_bytes) * self._link.seconds_per_byte
         seconds = self._link.patience + transfer + _SECONDS_PER_ESTIMATE * estimated_instructions(self.entry)
         for _ in range(_ATTEMPTS):
-            self._sequence = (self._sequence + 1) % 256
+            self._advance()
             try:
                 reply = self._exchange(_RUN + self._index, body, _RESULT, seconds)
+            except Silence:
+                self._advance()
+                if self._hello() is None:
+                    raise
+                problem = "lost the request, or was reset"
+                continue
             except _Garbled as error:
                 problem = str(error)
+                self._wait_for_quiet(time.monotonic() + self._link.pause + transfer)
                 continue
             if len(reply) != reply_bytes:
                 raise DeviceError(f"{self._link.name} sent {len(reply)} bytes for {reply_bytes}; flash the model again")
             return reply
         raise DeviceError(f"{self._link.name} {problem}, {_ATTEMPTS} times; check the cable, or lower the baud rate")
+
+    def _advance(self) -> None:
+        """From here on, replies to earlier requests are ignored."""
+        self._sequence = (self._sequence + 1) % 256
+
+    def _wait_for_quiet(self, deadline: float) -> None:
+        """A board that is still sending would miss the start of the next request."""
+        self._pending.clear()
+        while self._link.read(_QUIET_SECONDS) and time.monotonic() < deadline:
+            pass
 
     def _exchange(self, kind: int, body: bytes, reply_kind: int, seconds: float) -> bytes:
         self._link.write(_frame(kind, self._sequence, body))
@@ -126,7 +150,7 @@ class HarnessDevice(Device):
                 return content[3:-4]
             elif content[1] == _AGAIN and content[2] == self._sequence:
                 raise _Garbled("received a garbled request")
-        raise Silence(f"{self._link.name} did not answer within {seconds:.0f} s; it may have crashed or been reset")
+        raise Silence(f"{self._link.name} did not answer within {seconds:.0f} s; it may have crashed")
 
     def _next_frame(self, deadline: float) -> bytes | None:
         """What comes before the next edge, or None at the deadline."""
@@ -138,7 +162,6 @@ class HarnessDevice(Device):
             replying = self._pending.startswith(_MAGIC + bytes([_RESULT]))
             data = self._link.read(min(seconds, self._link.pause) if replying else seconds)
             if replying and not data:
-                self._pending.clear()
                 raise _Garbled("cut its reply short")
             self._pending += data
             self._heard = (self._heard + data[:40])[:40]

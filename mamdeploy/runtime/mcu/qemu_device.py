@@ -82,7 +82,7 @@ class _QemuDevice(EmulatedDevice):
 
 @contextmanager
 def open_qemu(program: Program, target: Target, scratch: Path, compiler: str | None) -> Iterator[Device]:
-    """It runs code for the smaller Cortex-M targets too."""
+    """It runs code for the M4 and M7 too."""
     if not (qemu := shutil.which(_QEMU)):
         raise DeviceError(f"emulating {target.name} needs {_QEMU}; on Debian, run `apt install {_QEMU}`")
     if len(program.entry.stages) > _MOST_STAGES:

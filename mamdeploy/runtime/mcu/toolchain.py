@@ -35,7 +35,9 @@ _GCC_FLAGS = {
     "cortex-m55": "-mthumb -mcpu=cortex-m55 -mfloat-abi=hard",
     "rv32imc": "-march=rv32imc -mabi=ilp32",
 }
-_FIRMWARE_FLAGS = ("-O2", "-ffreestanding", "-fomit-frame-pointer", "-ffunction-sections", "-fdata-sections")
+_FIRMWARE_FLAGS = ("-O2", "-ffreestanding", "-fomit-frame-pointer")
+# These change no instruction, and leave out what the entry does not need.
+_LEAN_FLAGS = ("-g0", "-fno-unwind-tables", "-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections")
 _SHOWN_CHARACTERS = 3000
 
 
@@ -61,7 +63,7 @@ class Compiler:
         _run(command, "zig" if self.command == _ZIG else self.command[0], output.parent, environment)
 
     def link_firmware(self, arguments: Sequence[str | Path], script: str, entry: str, output: Path) -> None:
-        self.build([*arguments, "-T", harness_file(script), f"-Wl,--entry={entry}", "-Wl,--gc-sections"], output)
+        self.build([*arguments, *_LEAN_FLAGS, "-T", harness_file(script), f"-Wl,--entry={entry}"], output)
 
     def __str__(self) -> str:
         return " ".join([_version(self.command), *self.flags])
