@@ -13,7 +13,8 @@ static void add_uint8(const struct add_uint8* p, const uint8_t* x, const uint8_t
   int32_t* sums = (int32_t*)scratch;
   for (uint32_t done = 0; done < p->count; done += p->part) {
     const uint32_t count = p->count - done < p->part ? p->count - done : p->part;
-    for (uint32_t i = 0; i < count; ++i) sums[i] = bias + x_weight * *x++ + other_weight * *other++;
+    UNROLLED(4)
+    for (uint32_t i = 0; i < count; ++i) sums[i] = bias + x_weight * x[done + i] + other_weight * other[done + i];
     requantize(&p->output, sums, 0, count, y + done);
   }
 }

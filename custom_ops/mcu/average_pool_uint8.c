@@ -17,16 +17,16 @@ static void average_pool_uint8(const struct average_pool_uint8* p, const uint8_t
   start_sliding(w, x, &at);
   for (uint32_t pixel = 0; pixel < w->pixels; ++pixel, y += channels, slide(w, &at)) {
     int32_t zeros = 0;
-    for (uint32_t c = channels; c--;) sums[c] = 0;
+    UNROLLED(1) for (uint32_t c = 0; c < channels; ++c) sums[c] = 0;
     for (uint32_t row = 0; row < w->rows; ++row) {
       for (uint32_t column = 0; column < w->columns; ++column) {
         const uint8_t* values = window_pixel(w, &at, row, column);
         if (!values) continue;
         zeros += p->x_zero;
-        for (uint32_t c = channels; c--;) sums[c] += values[c];
+        UNROLLED(4) for (uint32_t c = 0; c < channels; ++c) sums[c] += values[c];
       }
     }
-    for (uint32_t c = channels; c--;) sums[c] -= zeros;
+    UNROLLED(1) for (uint32_t c = 0; c < channels; ++c) sums[c] -= zeros;
     requantize(&p->output, sums, 0, channels, y);
   }
 }

@@ -11,8 +11,8 @@ static void conv_float(const struct conv_float* p, const float* x, float* y, voi
   const struct sliding* w = &p->patches.window;
   struct window_place at;
   start_sliding(w, x, &at);
-  for (uint32_t pixel = 0; pixel < w->pixels; ++pixel, slide(w, &at)) {
-    for (uint32_t group = 0; group < p->patches.groups; ++group, y += p->matrix.neurons) {
+  UNROLLED(1) for (uint32_t pixel = 0; pixel < w->pixels; ++pixel, slide(w, &at)) {
+    UNROLLED(1) for (uint32_t group = 0; group < p->patches.groups; ++group, y += p->matrix.neurons) {
       const void* patch = gather_patch(&p->patches, &at, group, (uint8_t*)scratch);
       multiply_floats(&p->matrix, group, (const float*)patch, y);
     }

@@ -21,7 +21,7 @@ struct conv_pairs {
   "add r5, lr; strd r10, r11, [r5]\n"
 // clang-format on
 
-ASSEMBLY_FUNCTION two_row_products(IN_REGISTER const uint8_t* w, IN_REGISTER const struct pairs_job* job) {
+ASSEMBLY_FUNCTION void two_row_products(IN_REGISTER const uint8_t* w, IN_REGISTER const struct pairs_job* job) {
   __asm__(PAIRS_LOOP(TWO_ROW_UNIT, SECOND_ROW));
 }
 #else
@@ -33,21 +33,23 @@ static void conv_pairs(const struct conv_pairs* p, const uint8_t* x, uint8_t* y,
   const struct sliding* w = &p->patches.window;
   const uint32_t filters = p->patches.groups * m->neurons;
   uint8_t* patches = (uint8_t*)scratch + p->patches.scratch_offset;
-  struct window_place at[2];
-  start_sliding(w, x, at);
-  for (uint32_t pixel = 0; pixel < w->pixels; pixel += 2) {
-    const uint32_t count = pixel + 1 < w->pixels ? 2 : 1;
-    at[1].image = at[0].image, at[1].top = at[0].top, at[1].left = at[0].left;
-    if (count == 2) slide(w, at + 1);
-    for (uint32_t group = 0; group < p->patches.groups; ++group) {
+  struct window_place at, first;
+  // A gathered patch is padded to the weights' unit, and nothing else writes that padding.
+  if (!p->patches.is_in_image) pad_run(patches, 0, 2 * m->inputs);
+  start_sliding(w, x, &at);
+  UNROLLED(1) for (uint32_t left = w->pixels; left; y += filters, slide(w, &at)) {
+    const uint32_t is_pair = --left != 0;
+    first.image = at.image, first.top = at.top, first.left = at.left;
+    if (is_pair) slide(w, &at), --left;
+    UNROLLED(1) for (uint32_t group = 0; group < p->patches.groups; ++group) {
       const uint8_t* rows[2];
-      for (uint32_t i = 0; i < 2; ++i) rows[i] = gather_patch(&p->patches, at + i, group, patches + i * m->inputs);
+      rows[0] = gather_patch(&p->patches, &first, group, patches);
+      rows[1] = gather_patch(&p->patches, &at, group, p->patches.is_in_image ? patches : patches + m->inputs);
       multiply_pairs(m, group, rows, 2, (uint32_t*)scratch, two_row_products);
-      for (uint32_t i = 0; i < count; ++i) {
-        const int32_t* sums = (int32_t*)scratch + i * m->bias_count;
-        requantize(&m->output, sums, group * m->neurons, m->neurons, y + (pixel + i) * filters);
-      }
+      requantize(&m->output, (int32_t*)scratch, group * m->neurons, m->neurons, y);
+      if (is_pair)
+        requantize(&m->output, (int32_t*)scratch + m->bias_count, group * m->neurons, m->neurons, y + filters);
     }
-    for (uint32_t i = 0; i < count; ++i) slide(w, at);
+    if (is_pair) y += filters;
   }
 }

@@ -7,7 +7,7 @@
 #if defined(__GNUC__) && defined(__ARM_ARCH_PROFILE) && __ARM_ARCH_PROFILE == 'M'
 // The hottest loops need every register, and LDM, which compilers do not use for them. So they are whole functions
 // in assembly, which build alike with any options and keep to the calling convention.
-#define ASSEMBLY_FUNCTION __attribute__((naked, noinline)) static void
+#define ASSEMBLY_FUNCTION __attribute__((naked, noinline)) static
 #define IN_REGISTER __attribute__((unused))
 #if __ARM_ARCH_ISA_THUMB == 1
 #define CORE_THUMB1
@@ -21,6 +21,16 @@
 #if defined(__ARM_FEATURE_MVE)
 #define CORE_HELIUM
 #endif
+#endif
+
+// Clang would unroll every loop at -O2, and triple the code for little gain. UNROLLED(1) keeps a loop as it is.
+#define CORE_PRAGMA(text) _Pragma(#text)
+#if defined(__clang__)
+#define UNROLLED(times) CORE_PRAGMA(unroll times)
+#elif defined(__GNUC__) && __GNUC__ >= 8
+#define UNROLLED(times) CORE_PRAGMA(GCC unroll times)
+#else
+#define UNROLLED(times)
 #endif
 
 // At any alignment. Compilers make one instruction of each where the core allows it.

@@ -9,5 +9,6 @@ struct dense_float {
 static void dense_float(const struct dense_float* p, const float* x, float* y, void* scratch) {
   const struct float_matrix* m = &p->matrix;
   (void)scratch;
+  UNROLLED(1)
   for (uint32_t row = 0; row < p->rows; ++row) multiply_floats(m, 0, x + row * m->inputs, y + row * m->neurons);
 }

@@ -18,7 +18,7 @@ struct dense_pairs {
   ".endr\n"
 // clang-format on
 
-ASSEMBLY_FUNCTION one_row_products(IN_REGISTER const uint8_t* w, IN_REGISTER const struct pairs_job* job) {
+ASSEMBLY_FUNCTION void one_row_products(IN_REGISTER const uint8_t* w, IN_REGISTER const struct pairs_job* job) {
   __asm__(PAIRS_LOOP(ONE_ROW_UNIT, ""));
 }
 #else

@@ -17,7 +17,7 @@ struct depthwise_int8 {
 // The sums of `channels` filters, four at a time. Two nulls end the taps.
 #if defined(CORE_DSP)
 // clang-format off
-ASSEMBLY_FUNCTION depthwise_blocks(IN_REGISTER const int32_t *w, IN_REGISTER const uint8_t *const *taps,
+ASSEMBLY_FUNCTION void depthwise_blocks(IN_REGISTER const int32_t *w, IN_REGISTER const uint8_t *const *taps,
                                    IN_REGISTER uint32_t *sums, IN_REGISTER uint32_t channels) {
   __asm__(
       // lr is the channel, and r8 to r11 are the sums.
@@ -57,7 +57,7 @@ static void depthwise_blocks(const int32_t* w, const uint8_t* const* taps, uint3
 
 static uint32_t depthwise_sum(const int32_t* w, const uint8_t* const* tap, uint32_t channel) {
   uint32_t sum = (uint32_t)*w;
-  for (; tap[0]; tap += 2) {
+  UNROLLED(1) for (; tap[0]; tap += 2) {
     w += 4;
     sum += (uint32_t)((int16_t)*w * tap[0][channel] + (tap[1] ? (*w >> 16) * tap[1][channel] : 0));
   }
@@ -76,7 +76,7 @@ static void depthwise_int8(const struct depthwise_int8* p, const uint8_t* x, uin
     end[0] = end[1] = 0;
     if (in_blocks) depthwise_blocks(p->weights, taps, sums, in_blocks);
     for (uint32_t filter = in_blocks, channel = in_blocks; filter < p->filters; ++channel) {
-      for (uint32_t copy = 0; copy < p->multiplier; ++copy, ++filter) {
+      UNROLLED(1) for (uint32_t copy = 0; copy < p->multiplier; ++copy, ++filter) {
         sums[filter] = depthwise_sum(p->weights + filter / 4 * p->block_words + filter % 4, taps, channel);
       }
     }

@@ -21,7 +21,7 @@ struct float_matrix {
   "vmla.f32 s0, s8, " x "; vmla.f32 s1, s9, " x "; vmla.f32 s2, s10, " x "; vmla.f32 s3, s11, " x "\n" \
   "vmla.f32 s4, s12, " x "; vmla.f32 s5, s13, " x "; vmla.f32 s6, s14, " x "; vmla.f32 s7, s15, " x "\n"
 
-ASSEMBLY_FUNCTION float_block(IN_REGISTER const float *w, IN_REGISTER const float *x, IN_REGISTER uint32_t inputs,
+ASSEMBLY_FUNCTION void float_block(IN_REGISTER const float *w, IN_REGISTER const float *x, IN_REGISTER uint32_t inputs,
                               IN_REGISTER float *y) {
   __asm__(
       "vpush {s16-s19}; vldmia r0!, {s0-s7}; subs r2, #4; bcc 2f\n"
@@ -50,8 +50,8 @@ static void multiply_floats(const struct float_matrix* m, uint32_t group, const 
   const uint32_t inputs = m->inputs, neurons = m->neurons;
   const float* w = m->weights + group * neurons * (inputs + 1);
   uint32_t neuron = 0;
-  for (; neuron + 8 <= neurons; neuron += 8, w += 8 * (inputs + 1)) float_block(w, x, inputs, y + neuron);
-  for (; neuron < neurons; ++neuron) {
+  UNROLLED(1) for (; neuron + 8 <= neurons; neuron += 8, w += 8 * (inputs + 1)) float_block(w, x, inputs, y + neuron);
+  UNROLLED(1) for (; neuron < neurons; ++neuron) {
     float sum = *w++;
     for (uint32_t i = 0; i < inputs; ++i) sum += *w++ * x[i];
     y[neuron] = sum;

@@ -8,7 +8,7 @@
 
 #if defined(CORE_THUMB1)
 // clang-format off
-ASSEMBLY_FUNCTION column_block(IN_REGISTER const uint8_t *w, IN_REGISTER const uint8_t *x, IN_REGISTER uint32_t inputs,
+ASSEMBLY_FUNCTION void column_block(IN_REGISTER const uint8_t *w, IN_REGISTER const uint8_t *x, IN_REGISTER uint32_t inputs,
                                IN_REGISTER uint32_t *sums) {
   __asm__(
       ".syntax unified\n"
@@ -36,15 +36,13 @@ ASSEMBLY_FUNCTION column_block(IN_REGISTER const uint8_t *w, IN_REGISTER const u
 #else
 static inline void column_block(const uint8_t* w, const uint8_t* x, uint32_t inputs, uint32_t* sums) {
   uint32_t a = 0, b = 0, c = 0, d = 0, e = 0, f = 0, g = 0, h = 0;
-  const uint8_t* end = x + inputs;
-  do {
-    const uint32_t value = *x++;
+  UNROLLED(4) for (uint32_t i = 0; i < inputs; ++i, w += 8) {
+    const uint32_t value = x[i];
     if (value) {
       a += w[0] * value, b += w[1] * value, c += w[2] * value, d += w[3] * value;
       e += w[4] * value, f += w[5] * value, g += w[6] * value, h += w[7] * value;
     }
-    w += 8;
-  } while (x != end);
+  }
   sums[0] = a, sums[1] = b, sums[2] = c, sums[3] = d, sums[4] = e, sums[5] = f, sums[6] = g, sums[7] = h;
 }
 #endif
@@ -54,14 +52,14 @@ static void multiply_columns(const struct int8_matrix* m, uint32_t group, const 
   const uint8_t* w = m->weights + group * m->weight_count;
   const int32_t* bias = m->bias + group * m->bias_count;
   uint32_t neuron = 0, total = 0;
-  for (; neuron + 8 <= neurons; neuron += 8, w += 8 * inputs) column_block(w, x, inputs, sums + neuron);
-  for (; neuron < neurons; ++neuron, w += inputs) {
+  UNROLLED(1) for (; neuron + 8 <= neurons; neuron += 8, w += 8 * inputs) column_block(w, x, inputs, sums + neuron);
+  UNROLLED(1) for (; neuron < neurons; ++neuron, w += inputs) {
     uint32_t sum = 0;
-    for (uint32_t i = inputs; i--;) sum += (uint32_t)w[i] * x[i];
+    UNROLLED(1) for (uint32_t i = inputs; i--;) sum += (uint32_t)w[i] * x[i];
     sums[neuron] = sum;
   }
-  for (uint32_t i = inputs; i--;) total += x[i];
-  for (neuron = neurons; neuron--;) sums[neuron] += (uint32_t)bias[neuron] - 128 * total;
+  UNROLLED(1) for (uint32_t i = inputs; i--;) total += x[i];
+  UNROLLED(1) for (neuron = neurons; neuron--;) sums[neuron] += (uint32_t)bias[neuron] - 128 * total;
 }
 
 #endif

@@ -9,8 +9,9 @@ static inline void convolve_int8(const struct int8_matrix* m, const struct patch
                                  void* scratch, int8_multiply* multiply) {
   struct window_place at;
   start_sliding(&p->window, x, &at);
+  UNROLLED(1)
   for (uint32_t pixel = 0; pixel < p->window.pixels; ++pixel, y += p->groups * m->neurons, slide(&p->window, &at)) {
-    for (uint32_t group = 0; group < p->groups; ++group) {
+    UNROLLED(1) for (uint32_t group = 0; group < p->groups; ++group) {
       multiply(m, group, gather_patch(p, &at, group, (uint8_t*)scratch + p->scratch_offset), (uint32_t*)scratch);
       requantize(&m->output, (int32_t*)scratch, group * m->neurons, m->neurons, y);
     }

@@ -18,7 +18,7 @@ typedef void int8_multiply(const struct int8_matrix* m, uint32_t group, const ui
 
 static inline void multiply_rows(const struct int8_matrix* m, uint32_t rows, const uint8_t* x, void* y, void* scratch,
                                  int8_multiply* multiply) {
-  for (uint32_t row = 0; row < rows; ++row) {
+  UNROLLED(1) for (uint32_t row = 0; row < rows; ++row) {
     multiply(m, 0, x + row * m->inputs, (uint32_t*)scratch);
     requantize(&m->output, (int32_t*)scratch, 0, m->neurons, (uint8_t*)y + row * m->neurons * m->output.y_bytes);
   }

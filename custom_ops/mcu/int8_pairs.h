@@ -27,21 +27,30 @@ struct pairs_job {
   uint32_t neurons, units;
 };
 
-// Widens one row's `count` inputs, and zeros up to `padded`, into every `step`th pair of words.
+// Returns `odd` plus the word's odd bytes, as two sums of 16 bits.
+static inline uint32_t widen_word(uint32_t word, uint32_t* wide, uint32_t odd) {
+  wide[0] = word & 0x00ff00ff, wide[1] = word ^ 0x80ff80ff;
+#if defined(CORE_DSP)
+  __asm__("uxtab16 %0, %0, %1, ror #8" : "+r"(odd) : "r"(word));
+  return odd;
+#else
+  return odd + (word >> 8 & 0x00ff00ff);
+#endif
+}
+
+// Widens one row's `count` inputs, and zeros up to `padded`, into pairs of words that lie `step` apart.
 static inline void widen_inputs(const uint8_t* x, uint32_t count, uint32_t padded, uint32_t* start, uint32_t* wide,
                                 uint32_t step) {
-  uint32_t odd = 0;
-  for (const uint8_t* end = x + (count & ~7u); x != end; x += 8, wide += 2 * step) {
-    const uint32_t first = word_at(x), second = word_at(x + 4);
-    wide[0] = first & 0x00ff00ff, wide[1] = first ^ 0x80ff80ff;
-    wide[step] = second & 0x00ff00ff, wide[step + 1] = second ^ 0x80ff80ff;
-    odd += (first >> 8 & 0x00ff00ff) + (second >> 8 & 0x00ff00ff);
+  uint32_t odd = 0, done = count & ~7u;
+  const uint8_t* next = x;
+  UNROLLED(1) for (; next != x + done; next += 8, wide += 2 * step) {
+    const uint32_t first = word_at(next), second = word_at(next + 4);
+    odd = widen_word(second, wide + step, widen_word(first, wide, odd));
   }
-  for (uint32_t i = 0; i < padded - (count & ~7u); i += 4, wide += step) {
+  UNROLLED(1) for (; done < padded; done += 4, wide += step) {
     uint32_t word = 0;
-    for (uint32_t j = i; j < i + 4 && j < count % 8; ++j) word |= (uint32_t)x[j] << 8 * (j - i);
-    wide[0] = word & 0x00ff00ff, wide[1] = word ^ 0x80ff80ff;
-    odd += word >> 8 & 0x00ff00ff;
+    UNROLLED(1) for (uint32_t i = done + 4 < count ? done + 4 : count; i > done;) word = word << 8 | x[--i];
+    odd = widen_word(word, wide, odd);
   }
   start[0] = start[1] = (64 * padded - (odd & 0xffff) - (odd >> 16)) << 15;
 }
@@ -92,7 +101,7 @@ static inline void multiply_pairs(const struct int8_matrix* m, uint32_t group, c
   job.from[0] = job.from[1] = (const uint32_t*)m->bias + group * neurons;
   job.to[0] = scratch, job.to[1] = scratch + neurons;
   job.neurons = neurons;
-  for (uint32_t done = 0; done < m->inputs; done += PAIRS_PART) {
+  UNROLLED(1) for (uint32_t done = 0; done < m->inputs; done += PAIRS_PART) {
     const uint32_t count = m->inputs - done < PAIRS_PART ? m->inputs - done : PAIRS_PART;
     job.units = (count + unit - 1) / unit;
     for (uint32_t row = 0; row < rows; ++row) {

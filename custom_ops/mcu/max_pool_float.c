@@ -1,4 +1,5 @@
 // The largest float32 of each window, or NaN if it holds one.
+#include "float_bits.h"
 #include "sliding.h"
 
 struct max_pool_float {
@@ -18,8 +19,7 @@ static void max_pool_float(const struct max_pool_float* p, const float* x, float
         const float* values = float_pixel(window_pixel(w, &at, row, column));
         if (!values) continue;
         if (!largest) largest = values;
-        for (uint32_t c = 0; c < channels; ++c)
-          y[c] = values[c] > largest[c] || values[c] != values[c] ? values[c] : largest[c];
+        for (uint32_t c = 0; c < channels; ++c) y[c] = extreme_of(largest[c], values[c], 1);
         largest = y;
       }
     }

@@ -10,47 +10,61 @@ struct patches {
   uint32_t groups, group_bytes;
   // Where in the scratch the patches go, and four bytes of padding.
   uint32_t scratch_offset, padding;
-  // Whether each row of the window is one run of the image's bytes.
-  uint8_t has_runs;
+  // Whether a patch is always one run of the image's bytes, or else is one for each of some neighbouring rows.
+  uint8_t is_in_image, has_runs;
 };
 
-// Copies `count` bytes, and returns their end.
-static inline uint8_t* copy_run(uint8_t* to, const uint8_t* from, uint32_t count) {
-  if (count & 1) *to++ = *from++;
-  if (count & 2) *to++ = *from++, *to++ = *from++;
-  if (count & 4) put_word(to, word_at(from)), to += 4, from += 4;
-  for (count /= 8; count; --count, to += 8, from += 8) {
-    const uint32_t first = word_at(from), second = word_at(from + 4);
-    put_word(to, first), put_word(to + 4, second);
+// Copies `rows` runs of `count` bytes, which lie `to_step` and `from_step` apart.
+static inline void copy_runs(uint8_t* to, uint32_t to_step, const uint8_t* from, uint32_t from_step, uint32_t rows,
+                             uint32_t count) {
+  UNROLLED(1) for (uint32_t row = 0; row < rows; ++row) {
+    uint8_t* run = to + row * to_step;
+    const uint8_t* source = from + row * from_step;
+#if defined(CORE_DSP)
+    // Words from the end, the last of which may overlap the first.
+    if (count >= 4) {
+      put_word(run, word_at(source));
+      UNROLLED(1) for (int32_t i = (int32_t)count - 4; i > 0; i -= 4) put_word(run + i, word_at(source + i));
+      continue;
+    }
+#endif
+    UNROLLED(1) for (uint32_t i = count; i--;) run[i] = source[i];
   }
-  return to;
 }
 
-static inline uint8_t* pad_run(uint8_t* to, uint32_t padding, uint32_t count) {
-  for (; count & 3; --count) *to++ = (uint8_t)padding;
-  for (; count; count -= 4, to += 4) put_word(to, padding);
-  return to;
+static inline void pad_run(uint8_t* to, uint32_t padding, uint32_t count) {
+  UNROLLED(1) while (count & 3) to[--count] = (uint8_t)padding;
+  UNROLLED(1) while (count) put_word(to + (count -= 4), padding);
 }
 
 static void gather_runs(const struct patches* p, const struct window_place* at, uint8_t* to) {
   const struct sliding* w = &p->window;
-  const int32_t columns = (int32_t)w->columns, left = at->left, room = (int32_t)w->width - left;
-  const int32_t first = left < 0 ? -left : 0, last = room < columns ? room : columns;
   const uint32_t pixel = w->pixel_bytes, whole = w->columns * pixel, line = w->width * pixel;
-  const uint32_t height = first < last ? w->height : 0, count = (uint32_t)(last - first) * pixel;
-  const uint32_t offset = (uint32_t)(left + first) * pixel, step = (uint32_t)w->row_dilation;
-  const uint8_t* image = at->image;
-  uint32_t down = (uint32_t)at->top, rows = w->rows;
-  if (count != whole) {
-    pad_run(to, p->padding, rows * whole);
-    if (!height) return;
-    to += (uint32_t)first * pixel;
+  int32_t top = at->top, left = at->left, rows = (int32_t)w->rows, columns = (int32_t)w->columns;
+  const int32_t below = top + rows - (int32_t)w->height, beyond = left + columns - (int32_t)w->width;
+  if ((top | left) < 0 || below > 0 || beyond > 0) {
+    uint32_t skipped = 0;
+    pad_run(to, p->padding, w->rows * whole);
+    if (top < 0) skipped += (uint32_t)-top * whole, rows += top, top = 0;
+    if (left < 0) skipped += (uint32_t)-left * pixel, columns += left, left = 0;
+    if (below > 0) rows -= below;
+    if (beyond > 0) columns -= beyond;
+    if (rows <= 0 || columns <= 0) return;
+    to += skipped;
   }
-  for (uint32_t done = 0; rows; --rows, down += step, done += whole) {
-    if (down < height) {
-      copy_run(to + done, image + down * line + offset, count);
-    } else if (count == whole) {
-      pad_run(to + done, p->padding, whole);
+  copy_runs(to, whole, at->image + (uint32_t)top * line + (uint32_t)left * pixel, line, (uint32_t)rows,
+            (uint32_t)columns * pixel);
+}
+
+static void gather_pixels(const struct patches* p, const struct window_place* at, uint32_t group, uint8_t* to) {
+  UNROLLED(1) for (uint32_t row = 0; row < p->window.rows; ++row) {
+    UNROLLED(1) for (uint32_t column = 0; column < p->window.columns; ++column, to += p->group_bytes) {
+      const uint8_t* pixel = window_pixel(&p->window, at, row, column);
+      if (pixel) {
+        copy_runs(to, 0, pixel + group * p->group_bytes, 0, 1, p->group_bytes);
+      } else {
+        pad_run(to, p->padding, p->group_bytes);
+      }
     }
   }
 }
@@ -59,19 +73,13 @@ static void gather_runs(const struct patches* p, const struct window_place* at, 
 static inline const uint8_t* gather_patch(const struct patches* p, const struct window_place* at, uint32_t group,
                                           uint8_t* patch) {
   const struct sliding* w = &p->window;
-  if (p->has_runs) {
-    const uint8_t* run = w->rows == 1 ? window_pixel(w, at, 0, 0) : 0;
-    if (run && (uint32_t)at->left + w->columns <= w->width) return run;
-    gather_runs(p, at, patch);
-    return patch;
+  if (p->is_in_image) {
+    return at->image + ((uint32_t)at->top * w->width + (uint32_t)at->left) * w->pixel_bytes + group * p->group_bytes;
   }
-  uint8_t* to = patch;
-  for (uint32_t row = 0; row < w->rows; ++row) {
-    for (uint32_t column = 0; column < w->columns; ++column) {
-      const uint8_t* pixel = window_pixel(w, at, row, column);
-      to = pixel ? copy_run(to, pixel + group * p->group_bytes, p->group_bytes)
-                 : pad_run(to, p->padding, p->group_bytes);
-    }
+  if (p->has_runs) {
+    gather_runs(p, at, patch);
+  } else {
+    gather_pixels(p, at, group, patch);
   }
   return patch;
 }

@@ -9,9 +9,9 @@
 #ifndef MAMDEPLOY_REQUANTIZE_H
 #define MAMDEPLOY_REQUANTIZE_H
 
-#include <stdint.h>
-
+#include "float_bits.h"
 #include "float_product.h"
+#include "requantize_fours.h"
 
 struct requantize {
   // For uint8, at most one of these two. The first is scale * 2^16, exactly.
@@ -49,23 +49,32 @@ static uint8_t requantize_exactly(const struct requantize* q, int32_t sum, uint3
 }
 
 // Below 256 the product has 24 bits at most, so float32 would not have rounded it.
-static void requantize_short(const struct requantize* q, const int32_t* sums, uint32_t first, uint32_t count,
-                             uint8_t* y) {
+static inline void requantize_short(const struct requantize* q, const int32_t* sums, uint32_t first, uint32_t count,
+                                    uint8_t* y) {
   const uint16_t* multipliers = q->short_multipliers + first;
   const int32_t offset = ((int32_t)q->y_zero << 16) + 0x7fff;
-  do {
-    const int32_t product = *sums++ * *multipliers++;
-    *y++ = saturate_byte((product + offset + (product >> 16 & 1)) >> 16);
-  } while (--count);
+  uint32_t i = 0;
+#if defined(CORE_DSP)
+  if (count >= 4) i = count - short_fours(sums, multipliers, y, count, offset);
+#endif
+  UNROLLED(1) for (; i < count; ++i) {
+    const int32_t product = sums[i] * multipliers[i];
+    y[i] = saturate_byte((product + offset + (product >> 16 & 1)) >> 16);
+  }
 }
 
 // An estimate settles the rounding, but for the one product in 512 that is close to a tie.
-static void requantize_long(const struct requantize* q, const int32_t* sums, uint32_t first, uint32_t count,
-                            uint8_t* y) {
+static inline void requantize_long(const struct requantize* q, const int32_t* sums, uint32_t first, uint32_t count,
+                                   uint8_t* y) {
+  const int32_t* multipliers = q->long_multipliers + first;
   const int32_t offset = ((2 * (int32_t)q->y_zero + 1) << (REQUANTIZE_FRACTION - 1)) + REQUANTIZE_DOUBT;
-  for (uint32_t i = 0; i < count; ++i) {
-    const int32_t multiplier = q->long_multipliers[first + i];
-    const int32_t estimate = high_product((int32_t)((uint32_t)sums[i] << (multiplier & 31)), multiplier) + offset;
+  UNROLLED(1) for (uint32_t i = 0; i < count; ++i) {
+#if defined(CORE_DSP)
+    if (count - i >= 4) i = count - long_fours(sums + i, multipliers + i, y + i, count - i, offset);
+    if (i == count) break;
+#endif
+    const int32_t estimate =
+        high_product((int32_t)((uint32_t)sums[i] << (multipliers[i] & 31)), multipliers[i]) + offset;
     y[i] = estimate & ((1 << REQUANTIZE_FRACTION) - 2 * REQUANTIZE_DOUBT)
                ? saturate_byte(estimate >> REQUANTIZE_FRACTION)
                : requantize_exactly(q, sums[i], first + i);
@@ -81,25 +90,21 @@ static void requantize(const struct requantize* q, const int32_t* sums, uint32_t
     } else if (q->long_multipliers) {
       requantize_long(q, sums, first, count, bytes);
     } else {
-      for (uint32_t i = 0; i < count; ++i) bytes[i] = requantize_exactly(q, sums[i], first + i);
+      UNROLLED(1) for (uint32_t i = 0; i < count; ++i) bytes[i] = requantize_exactly(q, sums[i], first + i);
     }
     // After a ReLU the zero point is nearly always 0, where saturation has done this.
     if (low) {
-      for (uint32_t i = 0; i < count; ++i) bytes[i] = bytes[i] < low ? low : bytes[i];
+      UNROLLED(1) for (uint32_t i = 0; i < count; ++i) bytes[i] = bytes[i] < low ? low : bytes[i];
     }
     return;
   }
-  for (uint32_t i = 0; i < count; ++i) {
-    union {
-      int32_t integer;
-      float real;
-    } result;
-    result.integer = q->scales ? (int32_t)float_product(sums[i], q->scales[first + i]) : sums[i];
-    if (q->relu && result.integer < 0) result.integer = 0;
+  UNROLLED(1) for (uint32_t i = 0; i < count; ++i) {
+    const int32_t result = q->scales ? (int32_t)float_product(sums[i], q->scales[first + i]) : sums[i];
+    const int32_t kept = q->relu && result < 0 ? 0 : result;
     if (q->scales) {
-      ((float*)y)[first + i] = result.real;
+      ((float*)y)[first + i] = from_bits((uint32_t)kept);
     } else {
-      ((int32_t*)y)[first + i] = result.integer;
+      ((int32_t*)y)[first + i] = kept;
     }
   }
 }

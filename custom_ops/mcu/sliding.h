@@ -2,7 +2,7 @@
 #ifndef MAMDEPLOY_SLIDING_H
 #define MAMDEPLOY_SLIDING_H
 
-#include <stdint.h>
+#include "cores.h"
 
 struct sliding {
   // Of the output, over all images.
@@ -48,11 +48,18 @@ static inline const float* float_pixel(const void* pixel) { return (const float*
 // Lists the window's pixels, with `padding` for those outside, and returns the list's end.
 static inline const uint8_t** list_taps(const struct sliding* w, const struct window_place* at, const void* padding,
                                         const uint8_t** taps) {
-  for (uint32_t row = 0; row < w->rows; ++row) {
-    for (uint32_t column = 0; column < w->columns; ++column) {
-      const uint8_t* pixel = window_pixel(w, at, row, column);
-      *taps++ = pixel ? pixel : (const uint8_t*)padding;
+  const uint32_t width = w->width, columns = w->columns, step = (uint32_t)w->column_dilation;
+  const uint32_t pixel = w->pixel_bytes, left = (uint32_t)at->left;
+  uint32_t down = (uint32_t)at->top;
+  UNROLLED(1) for (uint32_t rows = w->rows; rows; --rows, down += (uint32_t)w->row_dilation) {
+    const uint32_t limit = down < w->height ? width : 0;
+    const uint8_t *line = at->image + down * limit * pixel, **end = taps + columns;
+    uint32_t across = left;
+    UNROLLED(1) do {
+      *taps++ = across < limit ? line + across * pixel : (const uint8_t*)padding;
+      across += step;
     }
+    while (taps != end);
   }
   return taps;
 }

@@ -42,24 +42,26 @@ def _by_patches(step: Convolution, target: Target) -> Call:
     window, quantization = sliding_fields(step), step.quantization
     filters, rows, columns, _ = step.weight.shape
     weight = step.weight.reshape(step.group, filters // step.group, -1)
+    has_runs = step.group == 1 and all(step.window.reach(axis) == step.window.shape[axis] for axis in (0, 1))
+    is_in_image = rows == 1 and (has_runs or columns == 1) and not any(step.window.pads)
     if quantization:
+        # Whole units of inputs are the quickest to widen.
+        weight = padded(weight, 1, 1, 1 if is_in_image or target.helium or not target.dsp else 8)
         matrix = int8_matrix(weight, step.bias, quantization, "uint8", step.relu, target, rows=2)
     else:
         matrix = float_matrix(weight, step.bias, step.relu, target)
-    group_bytes = window["pixel_bytes"] // step.group
-    has_runs = step.group == 1 and (columns == 1 or step.window.dilations[1] == 1)
     patches = {
         "window": window,
         "groups": step.group,
-        "group_bytes": group_bytes,
+        "group_bytes": window["pixel_bytes"] // step.group,
         "scratch_offset": matrix.scratch_bytes,
         "padding": 0x01010101 * quantization.x_zero if quantization else 0,
+        "is_in_image": int(is_in_image),
         "has_runs": int(has_runs),
     }
-    never_copies = has_runs and rows == 1 and not any(step.window.pads)
-    patch_bytes = 0 if never_copies else rows * columns * group_bytes
-    runs = rows if has_runs else rows * columns
-    gathering = 0 if has_runs and rows == 1 else runs * _RUN.on(target) + patch_bytes * _BYTE.on(target)
+    patch_bytes = 0 if is_in_image else weight[0, 0].nbytes
+    runs = 0 if is_in_image else 2 + rows if has_runs else 2 * rows * columns
+    gathering = runs * _RUN.on(target) + patch_bytes * _BYTE.on(target)
     at_once = 2 if matrix.layout == "pairs" else 1
     pixels = -(-window["pixels"] // at_once) * at_once
     return Call(
@@ -68,7 +70,7 @@ def _by_patches(step: Convolution, target: Target) -> Call:
         round(pixels * (matrix.instructions + step.group * (gathering + _PIXEL.on(target)))),
         matrix.scratch_bytes + at_once * patch_bytes,
         # The int8 kernels write a pixel when they have read its patch, and later patches start further on.
-        in_place=bool(quantization) and never_copies and filters <= step.x.shape[3],
+        in_place=bool(quantization) and is_in_image and step.group == 1 and filters <= step.x.shape[3],
         encoding="dense",
     )
 
