@@ -48,13 +48,7 @@ class MAMLinear(nn.Linear):
         if not x.is_meta and torch.is_autocast_enabled(x.device.type):
             # Rounded products would tie, and the kernels for float32 are the fast ones.
             x = x.to(self.weight.dtype)
-        if self.splits == 1:
-            y = max_plus_min(x, self.weight)[0]
-        else:
-            size = chunk_size(self.in_features, self.splits)
-            chunks = zip(x.split(size, dim=1), self.weight.split(size, dim=1), strict=True)
-            y, *others = (max_plus_min(*chunk)[0] for chunk in chunks)
-            y = sum(others, y)
+        y = split_max_plus_min(x, self.weight, self.splits)
         if self.beta != 0:
             y = self.beta * functional.linear(x, self.weight) + (1 - self.beta) * y
         if self.bias is not None:
@@ -67,6 +61,14 @@ class MAMLinear(nn.Linear):
 
 def chunk_size(inputs: int, splits: int) -> int:
     return -(-inputs // splits)
+
+
+def split_max_plus_min(x: Tensor, weight: Tensor, splits: int) -> Tensor:
+    if splits == 1:
+        return max_plus_min(x, weight)[0]
+    size = chunk_size(weight.shape[1], splits)
+    first, *others = (max_plus_min(*pair)[0] for pair in zip(x.split(size, 1), weight.split(size, 1), strict=True))
+    return sum(others, first)
 
 
 def _check_beta(beta: float) -> None:
