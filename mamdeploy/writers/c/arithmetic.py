@@ -15,30 +15,30 @@ from mamdeploy.writers.plan.steps import Step, Tensor
 _CALL_INSTRUCTIONS = 15
 # Instructions a value, with an FPU and without.
 _COSTS = {
-    "add": (6, 80),
-    "sub": (6, 80),
-    "mul": (6, 90),
-    "div": (6, 200),
+    "add": (7, 100),
+    "sub": (7, 100),
+    "mul": (7, 85),
+    "div": (7, 150),
     "max": (25, 30),
     "min": (25, 30),
     "sum": (5, 80),
     "mean": (5, 80),
     "relu": (8, 9),
-    "leaky_relu": (10, 55),
+    "leaky_relu": (10, 80),
     "clip": (18, 18),
-    "tanh": (70, 2100),
-    "sigmoid": (60, 2100),
+    "tanh": (45, 1700),
+    "sigmoid": (45, 1700),
     "round": (24, 28),
     "floor": (22, 26),
     "abs": (5, 6),
     "sign": (14, 14),
-    "softmax": (90, 2400),
-    "quantize": (10, 300),
+    "softmax": (75, 2000),
+    "quantize": (12, 300),
     "dequantize": (9, 130),
-    "cast": (6, 45),
+    "cast": (6, 60),
     "rescale": (12, 40),
 }
-_INTEGER_QUANTIZE, _CLIP_BYTE, _ARGMAX_FLOAT, _ARGMAX_INTEGER = 32, 10, 16, 8
+_INTEGER_QUANTIZE, _CLIP_BYTE, _ARGMAX_FLOAT, _ARGMAX_INTEGER = 45, 9, 16, 8
 # In the order of the kernels' enums.
 _OPERATIONS = ("add", "sub", "mul", "div", "max", "min")
 _EXACT_FUNCTIONS = ("round", "floor", "abs", "sign")

@@ -56,4 +56,4 @@ def _strided(step: Step, axes: list[tuple[int, int]], start: int = 0) -> Call:
     units = merged_axes([*((size, gap // unit) for size, gap in outer), (run // unit, stride)]) or [(1, 1)]
     shape, strides = zip(*reversed(units), strict=True)
     parameters = dict(start=start * width // unit, shape=shape, strides=strides, rank=len(shape), words=int(words))
-    return Call("strided_copy", parameters, 25 + math.prod(shape[1:]) * (15 + 5 * shape[0]))  # type: ignore[arg-type]
+    return Call("strided_copy", parameters, 25 + math.prod(shape[1:]) * (6 + 3 * shape[0]))  # type: ignore[arg-type]
