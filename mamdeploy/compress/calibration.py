@@ -40,6 +40,12 @@ class Probe:
         layers = ops.find_layers(copy)
         return self._watching(copy, [layers[index].x for index in indices])
 
+    def values(self, model: ir.Model, values: Sequence[ir.Value]) -> Runner:
+        """A runner whose outputs are these values of the main graph, whose names must be unique."""
+        copy = model.clone()
+        named = ir.convenience.create_value_mapping(copy.graph)
+        return self._watching(copy, [named[str(value.name)] for value in values])
+
     def around(self, model: ir.Model, index: int) -> Runner:
         """A runner whose outputs are a layer's input, and its output before any ReLU."""
         copy = model.clone()

@@ -1,118 +1,103 @@
-"""float32 layers to int8, with a weight scale for each neuron.
+"""A float32 graph to int8: layers, convolutions, and the sums, pools and moves between them.
 
-A layer gives uint8 where only int8 layers read it, and float32 otherwise. A float input gets one `QuantizeLinear`,
-whichever layers read it.
+`regions` says which nodes work on uint8, and `rounding` gives them their integers. A float tensor gets one
+`QuantizeLinear` whichever nodes read it, and a uint8 one a `DequantizeLinear` only if something needs it as float.
 """
 
 from __future__ import annotations
 
-from dataclasses import replace
-
-import numpy as np
 import onnx_ir as ir
 
 from mamdeploy import ops
-from mamdeploy.compress.calibration import Probe, can_watch
-from mamdeploy.compress.matrices import Matrix, row_blocks, take_values
-from mamdeploy.compress.ranges import Grid, calibrate
+from mamdeploy.compress.affines import fold_affines
+from mamdeploy.compress.calibration import Probe
+from mamdeploy.compress.ranges import calibrate
+from mamdeploy.compress.regions import Regions
+from mamdeploy.compress.rounding import average_scale, quantize_filters, quantize_layer, sum_weights
 from mamdeploy.data import Samples
 from mamdeploy.errors import ModelError
-from mamdeploy.graph import Array, add_constant, insert_node, tidy
-from mamdeploy.ops import Layer, SparseMatrix
-
-_INT16 = np.iinfo(np.int16)
-# With this shift, a product that does not saturate the uint8 output is below 2^24, and so exact in float32.
-_LONGEST_SHIFT = 16
-_MULTIPLIER_BITS = 8
-# With no more weights than this, steps of 2^-16 add less than half a unit of noise to an output.
-_LONGEST_COARSE_ROW = 1 << 16
-_CHEAP_WIDENING = 1.25
+from mamdeploy.graph import replace_value, tidy
+from mamdeploy.ops.int8_reading import data_input
+from mamdeploy.ops.int8_writing import Grid, Gridded, Int8Writer
 
 
 def quantize(model: ir.Model, probe: Probe, samples: Samples) -> list[str]:
-    """Change `model` in place, and name the layers that stay float because they are inside an If or a Loop."""
-    found = ops.find_layers(model)
-    layers = {index: placed for index, placed in enumerate(found) if can_watch(model, placed)}
-    if not layers:
+    """Change `model` in place, and name the layers that stay float, each with the reason in brackets."""
+    fold_affines(model)
+    regions = Regions(model)
+    if not regions.layers and not regions.convolutions:
+        why = f"; {', '.join(regions.left_float)} must stay as it is" if regions.left_float else ""
         raise ModelError(
-            "there is nothing to quantise: the model's main graph has no float32 MAM, Gemm or MatMul layer"
+            f"there is nothing to quantise: the model's main graph has no float32 MAM, Gemm, MatMul or Conv layer{why}"
         )
-    watched = {placed.x: index for index, placed in layers.items()}
-    mam_inputs = {placed.x for placed in layers.values() if placed.layer.kind == "mam"}
-    chosen = calibrate(model, list(watched.values()), [x in mam_inputs for x in watched], probe, samples)
-    grids = dict(zip(watched, chosen, strict=True))
-    entries = {(placed.nodes[0], 0) for placed in layers.values()}
-
-    def output_grid(y: ir.Value) -> Grid | None:
-        return grids.get(y) if not y.is_graph_output() and entries.issuperset(y.uses()) else None
-
-    # Planned first, since replacing a layer replaces its output.
-    plan = [(placed, placed.x, placed.y, output_grid(placed.y)) for placed in layers.values()]
-    integers: dict[ir.Value, ir.Value] = {}
-    for placed, x, y, y_grid in plan:
-        if x not in integers:
-            integers[x] = _quantize_linear(model, placed, grids[x])
-        new = ops.replace_layer(model, placed, quantize_layer(placed.layer, grids[x], y_grid), x=integers[x])
-        if y_grid:
-            integers[y] = new.y
+    watched = [regions.watched(value) for value in regions.gridded]
+    mam_inputs = {placed.x for placed in regions.layers.values() if placed.layer.kind == "mam"}
+    grids = calibrate(model, watched, [value in mam_inputs for value in watched], probe, samples)
+    _Rewrite(model, regions, {value.name: grid for value, grid in zip(regions.gridded, grids, strict=True)}).run()
     tidy(model)
-    return [placed.name for index, placed in enumerate(found) if index not in layers]
+    return regions.left_float
 
 
-def _quantize_linear(model: ir.Model, placed: ops.PlacedLayer, grid: Grid) -> ir.Value:
-    step = add_constant(model.graph, f"{placed.name}.x_scale", np.float32(grid.step))
-    zero = add_constant(model.graph, f"{placed.name}.x_zero", np.uint8(grid.zero))
-    value = insert_node(placed.nodes[0], "QuantizeLinear", [placed.x, step, zero])
-    value.dtype, value.shape = ir.DataType.UINT8, placed.x.shape
-    return value
+class _Rewrite:
+    """Values go by name, since replacing a layer replaces its output."""
 
+    def __init__(self, model: ir.Model, regions: Regions, grids: dict[str | None, Grid]) -> None:
+        self._model, self._regions, self._grids = model, regions, grids
+        self._integers: dict[str | None, Gridded] = {}
 
-def quantize_layer(layer: Layer, x: Grid, y: Grid | None) -> Layer:
-    """`layer` from uint8 on the grid `x` to uint8 on the grid `y`, or to float32."""
-    gain = x.step / (y.step if y else 1)
-    scale = np.maximum(_finest_steps(layer, x) * gain, np.finfo(np.float32).tiny)
-    if y:
-        fixed = _multiply_and_shift(scale)
-        scale = np.where((layer.inputs <= _LONGEST_COARSE_ROW) | (fixed <= _CHEAP_WIDENING * scale), fixed, scale)
-    scale = scale.astype(np.float32)
-    steps = scale.astype(np.float64) / gain
-    unit = steps * x.step
-    high = low = None
-    if layer.kind == "mam":
-        # Only a start that can never win is clipped.
-        high, low = (np.clip(np.rint(s / unit), _INT16.min, _INT16.max).astype(np.int16) for s in layer.starts())
-    bias = np.rint(layer.bias / unit).astype(np.int32)
-    quantization = ops.Quantization(x.zero, scale, y.zero if y else None)
-    return Layer(layer.kind, _rounded(layer.weight, steps), bias, high, low, layer.relu, quantization)
+    def run(self) -> None:
+        regions, replaced = self._regions, []
+        for node in list(self._model.graph):
+            if node in regions.layers:
+                self._replace_layer(regions.layers[node])
+            elif result := self._integer_form(node):
+                self._integers[node.outputs[0].name] = result
+                replaced.append(node)
+        for node in reversed(replaced):
+            self._remove(node)
 
+    def _writer(self, node: ir.Node, name: str | None = None) -> Int8Writer:
+        return Int8Writer(self._model, node, name or node.name or node.op_type)
 
-def _finest_steps(layer: Layer, x: Grid) -> Array:
-    """For each neuron, the smallest weight step at which no integer overflows."""
-    if isinstance(layer.weight, SparseMatrix):
-        magnitudes = np.abs(layer.weight.values).astype(np.float64)
-        largest, total = (layer.weight.reduce_rows(function, magnitudes) for function in (np.maximum, np.add))
-    else:
-        largest, total = np.empty((2, layer.neurons))
-        for rows, block in row_blocks(layer.weight):
-            largest[rows], total[rows] = np.abs(block).max(axis=1), np.abs(block).sum(axis=1, dtype=np.float64)
-    # The bias gets a quarter of int32, and a sum half; rounding at most doubles a weight.
-    limits = [largest / 127, np.abs(layer.bias, dtype=np.float64) / x.step / 2**29]
-    if layer.kind == "gemm":
-        limits.append(2 * 255 * total / 2**30)
-    else:
-        high, low = layer.starts()
-        limits.append(np.maximum(high, -low, dtype=np.float64) / x.step / _INT16.max)
-    return np.asarray(np.max(limits, axis=0))
+    def _input(self, writer: Int8Writer, index: int = 0) -> Gridded:
+        value = data_input(writer.anchor, index)
+        if value.name not in self._integers:
+            grid = self._grids[value.name]
+            self._integers[value.name] = Gridded(writer.quantize(value, grid), grid)
+        return self._integers[value.name]
 
+    def _replace_layer(self, placed: ops.PlacedLayer) -> None:
+        x = self._input(self._writer(placed.nodes[0], placed.name))
+        grid = self._grids[placed.y.name] if placed.y in self._regions.integers else None
+        y = ops.replace_layer(self._model, placed, quantize_layer(placed.layer, x.grid, grid), x=x.value).y
+        if grid:
+            self._integers[y.name] = Gridded(y, grid)
 
-def _multiply_and_shift(scale: Array) -> Array:
-    """The next m·2^-s up, so that a 32-bit multiply and shift gives the same bits as the float32 product."""
-    shift = np.clip(_MULTIPLIER_BITS - np.frexp(scale)[1], 0, _LONGEST_SHIFT)
-    return np.asarray(np.ldexp(np.ceil(np.ldexp(scale, shift)), -shift))
+    def _integer_form(self, node: ir.Node) -> Gridded | None:
+        regions, writer = self._regions, self._writer(node)
+        if node in regions.moves:
+            return writer.move(node, self._input(writer))
+        if conv := regions.convolutions.get(node):
+            writer = self._writer(node, conv.name)
+            x, grid = self._input(writer), self._grids[node.outputs[0].name]
+            layer = quantize_filters(conv.layer, x.grid, grid)
+            return Gridded(writer.convolve(x.value, layer, conv.window, conv.group, is_1d=conv.is_1d), grid)
+        if pool := regions.pools.get(node):
+            x = self._input(writer)
+            scale, grid = average_scale(x.grid, self._grids[node.outputs[0].name], pool.pixels)
+            return Gridded(writer.average(x, pool, scale, grid.zero), grid)
+        if node in regions.sums:
+            a, b, grid = self._input(writer, 0), self._input(writer, 1), self._grids[node.outputs[0].name]
+            return Gridded(writer.add(a, b, *sum_weights(a.grid, b.grid, grid), grid.zero, relu=False), grid)
+        return None
 
-
-def _rounded(weight: Matrix, steps: Array) -> Matrix:
-    if isinstance(weight, SparseMatrix):
-        values = np.rint(weight.values / steps[weight.rows()]).astype(np.int8)
-        return take_values(replace(weight, values=values), values != 0)
-    return np.concatenate([np.rint(block / steps[rows, None]).astype(np.int8) for rows, block in row_blocks(weight)])
+    def _remove(self, node: ir.Node) -> None:
+        """Whatever still reads the float node gets its integer form's result instead."""
+        old = node.outputs[0]
+        new = self._integers[old.name]
+        for reader, index in old.uses():
+            if reader.op_identifier()[:2] == ("", "Shape"):
+                reader.replace_input_with(index, new.value)
+        if old.uses() or old.is_graph_output():
+            replace_value(old, self._writer(node).dequantize(new.value, new.grid))
+        self._model.graph.remove(node, safe=True)

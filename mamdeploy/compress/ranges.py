@@ -1,9 +1,8 @@
-"""The uint8 grid for each layer's input, chosen for the least squared error: rounding inside it, clipping outside."""
+"""The uint8 grid for each tensor, chosen for the least squared error: rounding inside it, clipping outside."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
@@ -11,37 +10,25 @@ import onnx_ir as ir
 from mamdeploy.compress.calibration import Probe
 from mamdeploy.data import Samples
 from mamdeploy.graph import Array
+from mamdeploy.ops.int8_writing import Grid
 
 _BINS = 2048
 # The shares of each end of the observed range that are tried.
 _SHARES = np.geomspace(1, 1 / 16, 33)
-_SMALLEST_STEP = 1e-20
-
-
-@dataclass(frozen=True)
-class Grid:
-    """The uint8 `q` stands for `(q - zero) · step`."""
-
-    step: float
-    zero: int
-
-    @classmethod
-    def spanning(cls, low: float, high: float) -> Grid:
-        step = float(np.float32(max((high - low) / 255, _SMALLEST_STEP)))
-        return cls(step, round(-low / step))
+_SMALLEST_SPAN = 1e-20
 
 
 def calibrate(
-    model: ir.Model, indices: Sequence[int], read_by_mam: Sequence[bool], probe: Probe, samples: Samples
+    model: ir.Model, values: Sequence[ir.Value], read_by_mam: Sequence[bool], probe: Probe, samples: Samples
 ) -> list[Grid]:
-    """A grid for the input of each of these layers."""
-    runner = probe.inputs(model, indices)
-    spans = [(0.0, 0.0)] * len(indices)
+    """A grid for each of these values."""
+    runner = probe.values(model, values)
+    spans = [(0.0, 0.0)] * len(values)
     for batch in probe.stream(runner, samples, "Measuring ranges"):
         spans = [(float(x.min(initial=a)), float(x.max(initial=b))) for x, (a, b) in zip(batch, spans, strict=True)]
     # An input that was always 0 may be something else later; any grid is exact for the 0.
-    spans = [(low, high) if high - low > _SMALLEST_STEP else (0.0, 1.0) for low, high in spans]
-    histograms = np.zeros((len(indices), _BINS))
+    spans = [(low, high) if high - low > _SMALLEST_SPAN else (0.0, 1.0) for low, high in spans]
+    histograms = np.zeros((len(values), _BINS))
     for batch in probe.stream(runner, samples, "Choosing ranges"):
         for histogram, x, span in zip(histograms, batch, spans, strict=True):
             histogram += np.histogram(x[x != 0], _BINS, span)[0]

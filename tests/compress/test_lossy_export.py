@@ -133,7 +133,11 @@ def test_a_layer_in_a_subgraph_is_pruned_by_magnitude_and_stays_float(rng, out):
     model = parse(graph, u=floats(rng, 8, 8), v=floats(rng, 8, 8), zero=np.float32(-99))
     options = dict(keep="50%", layers="*", data=floats(rng, 40, 8))
     done = mamdeploy.export(model, out, quantize="int8", **options).compression
-    assert (done.pruning.score, done.pruning.kept_weights, done.left_float) == ("magnitude", 64, ["v"])
+    assert (done.pruning.score, done.pruning.kept_weights, done.left_float) == (
+        "magnitude",
+        64,
+        ["v (inside an If or a Loop)"],
+    )
     with pytest.raises(ModelError, match="inside an If"):
         mamdeploy.export(model, out, score="selection", **options)
 
