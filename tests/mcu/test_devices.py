@@ -2,18 +2,22 @@
 
 import shutil
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 from mcu_folders import write_folder
 from mcu_support import EMULATED, TARGETS, require, run_folder
 
-from mamdeploy import targets
+from mamdeploy import GraphBuilder, targets
 from mamdeploy.errors import DataError, DeviceError, ModelError, UsageError
 from mamdeploy.manifest import Argument, Manifest
 from mamdeploy.runtime.mcu import child, emulated, open_device
 from mamdeploy.runtime.mcu.device import Program
 from mamdeploy.runtime.mcu.qemu_device import open_qemu
+from mamdeploy.writers.c import write_c
+from mamdeploy.writers.plan import make_plan
 
 SAMPLE = [np.array([[1, 2, 3, 0xC0, 0xDB]], np.uint8)]
 GCC = "arm-none-eabi-gcc"
@@ -207,3 +211,29 @@ def test_missing_parts_are_named(tmp_path, monkeypatch):
     shutil.rmtree(tmp_path / "src")
     with pytest.raises(ModelError, match=f"no src/{Manifest.read(tmp_path).prefix}.c"):
         open_device(tmp_path, targets.HOST).__enter__()
+
+
+@pytest.mark.parametrize("compiler", [None, GCC])
+def test_a_source_without_the_entry(tmp_path, compiler):
+    write_folder(tmp_path, before="#define net_run renamed")
+    with pytest.raises(DeviceError, match=r"lacks the function|cannot build"):
+        run_folder(tmp_path, [SAMPLE], "cortex-m0", compiler=compiler)
+
+
+@pytest.mark.parametrize("target", ["cortex-m0", "cortex-m55", "rv32imc"])
+def test_the_marks_leave_the_figures_as_users_build_them(tmp_path, target):
+    rng = np.random.default_rng(3)
+    builder = GraphBuilder(12).dense(rng.standard_normal((9, 12))).relu().dense(rng.standard_normal((4, 9)))
+    marked, plain = tmp_path / "marked", tmp_path / "plain"
+    manifest = write_c(make_plan(ir.from_proto(builder.build())), marked, prefix="net", target=targets.TARGETS[target])
+    shutil.copytree(marked, plain)
+    (plain / "src/net.c").write_text("#undef NET_TRACE\n" + (marked / "src/net.c").read_text())
+    replace(manifest, entry=replace(manifest.entry, stages=())).write(plain)
+    sample, figures = [rng.standard_normal((1, 12), np.float32)], []
+    for folder in (marked, plain):
+        with device_for(folder, target) as device:
+            result = device.run(sample)
+        figures.append([result.cost, result.stack_bytes, device.footprint.flash_bytes])
+    # Without marks, the last stage is a tail call.
+    assert figures[0][0] == pytest.approx(figures[1][0], abs=4)
+    assert figures[0][1:] == pytest.approx(figures[1][1:], abs=32)

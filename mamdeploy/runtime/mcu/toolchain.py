@@ -133,6 +133,9 @@ class Image:
             for kind, flags, at, offset, size in sections
             if flags & allocated and kind != no_bits
         )
+        # Linkers only warn of a missing entry.
+        if not loaded:
+            raise DeviceError("the C code lacks the function that its manifest names; export the model again")
         address = loaded[0][0]
         contents = b""
         for at, offset, size, _ in loaded:
