@@ -6,6 +6,14 @@ struct max_pool_float {
   struct sliding window;
 };
 
+static inline float larger_float(float a, float b) {
+#if defined(CORE_FPU)
+  return a >= b || a != a ? a : b;
+#else
+  return extreme_of(a, b, 1);
+#endif
+}
+
 static void max_pool_float(const struct max_pool_float* p, const float* x, float* y, void* scratch) {
   const struct sliding* w = &p->window;
   const uint32_t channels = w->pixel_bytes / 4;
@@ -13,14 +21,17 @@ static void max_pool_float(const struct max_pool_float* p, const float* x, float
   struct window_place at;
   start_sliding(w, x, &at);
   for (uint32_t pixel = 0; pixel < w->pixels; ++pixel, y += channels, slide(w, &at)) {
-    const float* largest = 0;
+    int is_first = 1;
     for (uint32_t row = 0; row < w->rows; ++row) {
       for (uint32_t column = 0; column < w->columns; ++column) {
         const float* values = float_pixel(window_pixel(w, &at, row, column));
         if (!values) continue;
-        if (!largest) largest = values;
-        for (uint32_t c = 0; c < channels; ++c) y[c] = extreme_of(largest[c], values[c], 1);
-        largest = y;
+        if (!is_first) {
+          for (uint32_t c = 0; c < channels; ++c) y[c] = larger_float(y[c], values[c]);
+        } else {
+          for (uint32_t c = 0; c < channels; ++c) y[c] = values[c];
+        }
+        is_first = 0;
       }
     }
   }

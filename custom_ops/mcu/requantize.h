@@ -14,13 +14,15 @@
 #include "requantize_fours.h"
 
 struct requantize {
-  // For uint8, at most one of these two. The first is scale * 2^16, exactly.
+  // For uint8, one of these two. The first is scale * 2^16, exactly.
   const uint16_t* short_multipliers;
   // scale * 2^(46 - shift), rounded so that its low 5 bits are the shift.
   const int32_t* long_multipliers;
   // The bits of the float32 scales; null for int32 and beside short multipliers.
   const uint32_t* scales;
   uint8_t y_bytes, y_zero, relu;
+  // Whether a long multiplier's shift can overflow a sum.
+  uint8_t can_overflow;
 };
 
 // A long multiplier gives the product with so many bits of fraction, and an error below so many of the last.
@@ -42,10 +44,6 @@ static inline int32_t high_product(int32_t a, int32_t b) {
 #else
   return (int32_t)((int64_t)a * b >> 32);
 #endif
-}
-
-static uint8_t requantize_exactly(const struct requantize* q, int32_t sum, uint32_t neuron) {
-  return saturate_byte(float_rounded(float_product(sum, q->scales[neuron])) + q->y_zero);
 }
 
 // Below 256 the product has 24 bits at most, so float32 would not have rounded it.
@@ -70,14 +68,14 @@ static inline void requantize_long(const struct requantize* q, const int32_t* su
   const int32_t offset = ((2 * (int32_t)q->y_zero + 1) << (REQUANTIZE_FRACTION - 1)) + REQUANTIZE_DOUBT;
   UNROLLED(1) for (uint32_t i = 0; i < count; ++i) {
 #if defined(CORE_DSP)
-    if (count - i >= 4) i = count - long_fours(sums + i, multipliers + i, y + i, count - i, offset);
+    if (count - i >= 4 && !q->can_overflow) i = count - long_fours(sums + i, multipliers + i, y + i, count - i, offset);
     if (i == count) break;
 #endif
-    const int32_t estimate =
-        high_product((int32_t)((uint32_t)sums[i] << (multipliers[i] & 31)), multipliers[i]) + offset;
-    y[i] = estimate & ((1 << REQUANTIZE_FRACTION) - 2 * REQUANTIZE_DOUBT)
-               ? saturate_byte(estimate >> REQUANTIZE_FRACTION)
-               : requantize_exactly(q, sums[i], first + i);
+    const int32_t sum = sums[i], shift = multipliers[i] & 31, shifted = (int32_t)((uint32_t)sum << shift);
+    const int32_t estimate = high_product(shifted, multipliers[i]) + offset;
+    const int is_sure = estimate & ((1 << REQUANTIZE_FRACTION) - 2 * REQUANTIZE_DOUBT) && shifted >> shift == sum;
+    y[i] = saturate_byte(is_sure ? estimate >> REQUANTIZE_FRACTION
+                                 : float_rounded(float_product(sum, q->scales[first + i])) + q->y_zero);
   }
 }
 
@@ -87,10 +85,8 @@ static void requantize(const struct requantize* q, const int32_t* sums, uint32_t
     const uint8_t low = q->relu ? q->y_zero : 0;
     if (q->short_multipliers) {
       requantize_short(q, sums, first, count, bytes);
-    } else if (q->long_multipliers) {
-      requantize_long(q, sums, first, count, bytes);
     } else {
-      UNROLLED(1) for (uint32_t i = 0; i < count; ++i) bytes[i] = requantize_exactly(q, sums[i], first + i);
+      requantize_long(q, sums, first, count, bytes);
     }
     // After a ReLU the zero point is nearly always 0, where saturation has done this.
     if (low) {

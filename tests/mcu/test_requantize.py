@@ -55,7 +55,9 @@ def _step(rng, x, form, y_zero, relu):
 @pytest.mark.parametrize("target", ["host", "cortex-m0", "cortex-m4", "cortex-m55", "rv32imc"])
 def test_every_form_has_the_bits_of_float32(target):
     rng, x = np.random.default_rng(list(target.encode())), tensor("uint8", ROWS.shape)
-    options = [(form, *each) for form in ("short", "long", "exact") for each in [(0, False), (255, False), (77, True)]]
+    options = [
+        (form, *each) for form in ("short", "long", "checked") for each in [(0, False), (255, False), (77, True)]
+    ]
     options += [("float32", None, False), ("float32", None, True), ("int32", None, True)]
     plan = plan_of([_step(rng, x, *option) for option in options])
     check(plan, [[ROWS]], target, choose=lambda _, calls: next(call for call in calls if call.encoding == "dense"))
@@ -63,7 +65,7 @@ def test_every_form_has_the_bits_of_float32(target):
 
 @pytest.mark.parametrize(
     ("scale", "reach", "form"),
-    [(3 / 1024, 10**7, "short"), (3 / 1024, 1.2 * 10**7, "long"), (3 / 1024, 10**8, "exact"), (1.0, 99, "long")],
+    [(3 / 1024, 10**7, "short"), (3 / 1024, 1.2 * 10**7, "long"), (3 / 1024, 10**8, "checked"), (1.0, 99, "long")],
 )
 def test_a_form_is_used_only_where_it_cannot_overflow(scale, reach, form):
     assert requantization(Quantization(0, np.float32([scale]), 0), "uint8", False, int(reach)).form == form

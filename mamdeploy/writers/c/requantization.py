@@ -3,11 +3,11 @@
     output = requantization(layer.quantization, step.y.dtype, layer.relu, reach)
     Call(kernel, {..., "output": output.fields}, own_instructions + output.instructions(target) * step.y.size)
 
-The kernel adds the bias. A uint8 output takes the first of three forms that is exact for all of a layer's neurons:
+The kernel adds the bias. A uint8 output takes the first of these forms that is exact for all of a layer's neurons:
 
-    short   2 bytes a neuron   scales of m·2^-16 below 1, as our quantiser picks: one 32-bit multiply
-    long    8 bytes            any scale: a fixed-point estimate, and the exact form only close to a tie
-    exact   4 bytes            float32 multiplication in integers, where a sum can overshoot the output 100-fold
+    short     2 bytes a neuron   scales of m·2^-16 below 1, as our quantiser picks: one 32-bit multiply
+    long      8 bytes            any scale: a fixed-point estimate, and float32's own steps only close to a tie
+    checked   8 bytes            the same, one sum at a time, where a sum could overshoot the output 100-fold
 """
 
 from __future__ import annotations
@@ -25,14 +25,14 @@ from mamdeploy.writers.c.calls import Field
 from mamdeploy.writers.c.cores import Costs
 from mamdeploy.writers.plan.steps import DType
 
-Form: TypeAlias = Literal["short", "long", "exact", "float32", "int32"]
+Form: TypeAlias = Literal["short", "long", "checked", "float32", "int32"]
 
 # 32 and REQUANTIZE_FRACTION.
 _LONG_BITS = 46
 _COSTS: dict[Form, Costs] = {
-    "short": Costs(m0=17, rv32=15, dsp=10, helium=10),
-    "long": Costs(m0=36, rv32=17, dsp=12, helium=12),
-    "exact": Costs(m0=150, rv32=115, dsp=90, helium=90),
+    "short": Costs(m0=17, rv32=15, dsp=7, helium=3),
+    "long": Costs(m0=42, rv32=21, dsp=8, helium=4),
+    "checked": Costs(m0=42, rv32=21, dsp=23, helium=23),
     "float32": Costs(m0=130, rv32=95, dsp=70, helium=70),
     "int32": Costs(m0=14, rv32=10, dsp=10, helium=10),
 }
@@ -60,8 +60,10 @@ def requantization(quantization: Quantization, dtype: DType, relu: bool, reach: 
     if dtype == "uint8":
         exact, bound = scale.astype(np.float64), np.asarray(reach, np.float64)
         short = _short_multipliers(exact, bound)
-        long = _long_multipliers(exact, bound) if short is None else None
-        form = "short" if short is not None else "long" if long is not None else "exact"
+        form = "short"
+        if short is None:
+            long = _long_multipliers(exact)
+            form = "long" if np.all(np.ldexp(bound, long & 31) < 1 << 31) else "checked"
     fields: dict[str, Field] = {
         "short_multipliers": short,
         "long_multipliers": long,
@@ -69,6 +71,7 @@ def requantization(quantization: Quantization, dtype: DType, relu: bool, reach: 
         "y_bytes": 1 if dtype == "uint8" else 4,
         "y_zero": int(quantization.y_zero or 0),
         "relu": int(relu),
+        "can_overflow": int(form == "checked"),
     }
     return Requantization(form, fields)
 
@@ -88,10 +91,9 @@ def _short_multipliers(scale: Array, reach: Array) -> Array | None:
     return multipliers.astype(np.uint16) if np.all(is_whole & fits) else None
 
 
-def _long_multipliers(scale: Array, reach: Array) -> Array | None:
+def _long_multipliers(scale: Array) -> Array:
     """Off by 16 at most, which moves an estimate by 8 of its last bits; truncation and float32 add less than 4."""
-    limit = (1 << 31) - 32
-    shifts = np.maximum(np.frexp(np.ldexp(scale, _LONG_BITS) / limit)[1], 0)
-    if np.any(shifts > 31) or np.any(np.ldexp(reach, shifts) >= 1 << 31):
-        return None
+    # Past this, every sum but 0 saturates.
+    scale = np.clip(scale, -1024, 1024)
+    shifts = np.maximum(np.frexp(np.ldexp(scale, _LONG_BITS) / ((1 << 31) - 32))[1], 0)
     return np.asarray(np.rint((np.ldexp(scale, _LONG_BITS - shifts) - shifts) / 32) * 32 + shifts, np.int32)
