@@ -21,6 +21,8 @@ constexpr float kHeadFactor = 2.3f;
 constexpr uint32_t kBucketBits = 19, kBuckets = 128;
 // Starting a band costs about as much as eight of its entries.
 constexpr uint32_t kSmallestBand = 24;
+// A cache line of each sample's gradients and winners.
+constexpr size_t kScatteredNeurons = 16;
 
 uint32_t magnitude_bits(float value) {
   uint32_t bits;
@@ -120,6 +122,33 @@ ContestTile pack_tile(const KernelTable& kernels, const float* weight, size_t ne
   return tile;
 }
 
+// The gradients of y and the winners, each [samples][neurons].
+struct Outputs {
+  const float* gradient;
+  const int32_t *high_at, *low_at;
+  size_t neurons, inputs;
+};
+
+// Adds the terms of one tile of neurons to the gradient of the weights or of x; `factors` is the other of the two.
+// Arguments come by value, or every store would make the compiler load them again.
+template <bool kToWeights>
+void scatter(Outputs outputs, size_t first_sample, size_t end_sample, size_t first_neuron, const float* factors,
+             float* to) {
+  const size_t count = std::min(kScatteredNeurons, outputs.neurons - first_neuron), inputs = outputs.inputs;
+  for (size_t sample = first_sample; sample < end_sample; ++sample) {
+    const size_t first = sample * outputs.neurons + first_neuron;
+    const float* source = factors + (kToWeights ? sample : first_neuron) * inputs;
+    float* target = to + (kToWeights ? first_neuron : sample) * inputs;
+    for (size_t i = 0; i < count; ++i) {
+      const size_t high = outputs.high_at[first + i], low = outputs.low_at[first + i];
+      const size_t source_row = kToWeights ? 0 : i * inputs, target_row = kToWeights ? i * inputs : 0;
+      const float gradient = outputs.gradient[first + i];
+      target[target_row + high] += gradient * source[source_row + high];
+      target[target_row + low] += gradient * source[source_row + low];
+    }
+  }
+}
+
 }  // namespace
 
 void mam_forward(const KernelTable& kernels, const MamFactors& layer, float* y, int32_t* winners,
@@ -159,40 +188,28 @@ void mam_forward(const KernelTable& kernels, const MamFactors& layer, float* y, 
 void mam_backward(const MamFactors& layer, const int32_t* winners, const float* y_gradient, float* x_gradient,
                   float* weight_gradient, const Threads& threads) {
   const size_t samples = layer.samples, neurons = layer.neurons, inputs = layer.inputs;
-  const int32_t *high_at = winners, *low_at = winners + samples * neurons;
   uint32_t out_of_range = 0;
   for (size_t i = 0; i < 2 * samples * neurons; ++i) out_of_range |= uint32_t(winners[i]) >= uint32_t(inputs);
   if (out_of_range) throw std::invalid_argument("a winner is not the index of an input");
 
-  // Both gradients walk tiles of neurons, whose rows stay in the cache. Each task owns the rows that it adds to.
-  constexpr size_t kNeurons = 16, kSamples = 32, kCostOfWinner = 64;
-  const auto scatter = [&](size_t at, const float* factors, float* to) {
-    const float gradient = y_gradient[at];
-    const size_t high = high_at[at], low = low_at[at];
-    to[high] += gradient * factors[high];
-    to[low] += gradient * factors[low];
-  };
+  // Each task owns the rows that it adds to, and clears them just before, which brings them into the cache.
+  constexpr size_t kSamples = 32, kCostOfWinner = 64;
+  const Outputs outputs{y_gradient, winners, winners + samples * neurons, neurons, inputs};
   if (weight_gradient) {
-    threads.for_each(divide_up(neurons, kNeurons), kNeurons * (kCostOfWinner * samples + inputs), [&](size_t tile) {
-      const size_t first = tile * kNeurons, end = std::min(neurons, first + kNeurons);
-      std::fill(weight_gradient + first * inputs, weight_gradient + end * inputs, 0.0f);
-      for (size_t sample = 0; sample < samples; ++sample) {
-        for (size_t neuron = first; neuron < end; ++neuron) {
-          scatter(sample * neurons + neuron, layer.x + sample * inputs, weight_gradient + neuron * inputs);
-        }
-      }
-    });
+    threads.for_each(divide_up(neurons, kScatteredNeurons), kScatteredNeurons * (kCostOfWinner * samples + inputs),
+                     [&](size_t tile) {
+                       const size_t first = tile * kScatteredNeurons;
+                       std::fill_n(weight_gradient + first * inputs,
+                                   std::min(kScatteredNeurons, neurons - first) * inputs, 0.0f);
+                       scatter<true>(outputs, 0, samples, first, layer.x, weight_gradient);
+                     });
   }
   if (x_gradient) {
     threads.for_each(divide_up(samples, kSamples), kSamples * (kCostOfWinner * neurons + inputs), [&](size_t block) {
       const size_t first = block * kSamples, end = std::min(samples, first + kSamples);
       std::fill(x_gradient + first * inputs, x_gradient + end * inputs, 0.0f);
-      for (size_t tile = 0; tile < neurons; tile += kNeurons) {
-        for (size_t sample = first; sample < end; ++sample) {
-          for (size_t neuron = tile; neuron < std::min(neurons, tile + kNeurons); ++neuron) {
-            scatter(sample * neurons + neuron, layer.weight + neuron * inputs, x_gradient + sample * inputs);
-          }
-        }
+      for (size_t neuron = 0; neuron < neurons; neuron += kScatteredNeurons) {
+        scatter<false>(outputs, first, end, neuron, layer.weight, x_gradient);
       }
     });
   }

@@ -35,7 +35,8 @@ struct Winners {
     for (size_t v = 0; v < kContestVectors; ++v)
       winners.high_at[v] = winners.low_at[v] = splat_word<Ints>(&entry->index);
     for (; entry < end; ++entry) {
-      const Ints at = splat_word<Ints>(&entry->index);
+      // The mask changes nothing. Without it, GCC broadcasts from a general register once for each use, slowly.
+      const Ints at = splat_word<Ints>(&entry->index) & INT32_MAX;
       const float* row = values + entry->index * kContest;
       MAMDEPLOY_UNROLL
       for (size_t v = 0; v < kContestVectors; ++v) {
