@@ -1,4 +1,4 @@
-"""Export MAM, binary and pruned networks to small, fast, verified ONNX files."""
+"""Export MAM, binary and pruned networks to small, fast, verified ONNX, TFLite and C."""
 
 from __future__ import annotations
 
@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from mamdeploy.api.benchmarking import benchmark
     from mamdeploy.api.catalogue import zoo
+    from mamdeploy.api.converting import convert
     from mamdeploy.api.exporting import export
     from mamdeploy.api.inspection import inspect
-    from mamdeploy.api.running import run, validate
+    from mamdeploy.api.running import run
     from mamdeploy.api.sessions import session
     from mamdeploy.api.sweeping import sweep
+    from mamdeploy.api.validation import validate
     from mamdeploy.builders import GraphBuilder
     from mamdeploy.errors import MamdeployError
     from mamdeploy.runtime.library import library_path
@@ -21,6 +23,7 @@ __all__ = [
     "GraphBuilder",
     "MamdeployError",
     "benchmark",
+    "convert",
     "export",
     "inspect",
     "library_path",
@@ -36,13 +39,14 @@ _MODULES = {
     "GraphBuilder": "builders",
     "MamdeployError": "errors",
     "benchmark": "api.benchmarking",
+    "convert": "api.converting",
     "export": "api.exporting",
     "inspect": "api.inspection",
     "library_path": "runtime.library",
     "run": "api.running",
     "session": "api.sessions",
     "sweep": "api.sweeping",
-    "validate": "api.running",
+    "validate": "api.validation",
     "zoo": "api.catalogue",
 }
 

@@ -25,5 +25,13 @@ class DeviceError(MamdeployError):
     """Code cannot be built for a target, or an emulator or a board does not run it."""
 
 
+class BudgetError(MamdeployError):
+    """A model needs more flash or RAM than it may have. `account` says what takes them."""
+
+    def __init__(self, message: str, account: object) -> None:
+        super().__init__(message)
+        self.account = account
+
+
 class UsageError(MamdeployError):
     """An argument is out of range or contradicts another; the command line exits 2."""

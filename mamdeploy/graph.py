@@ -124,10 +124,16 @@ def format_shape(shape: Sequence[Dim] | None) -> str:
     return "[" + ", ".join("?" if dim is None else str(dim) for dim in shape) + "]"
 
 
+def node_name(node: ir.Node) -> str:
+    """Its own or, since a name that `tidy` made up is in no file, its result's."""
+    if node.name and not re.fullmatch(r"node(_\d+)?", node.name):
+        return node.name
+    return next((output.name for output in node.outputs if output.name), "")
+
+
 def describe(node: ir.Node) -> str:
     """A node as messages name it."""
-    name = node.name or next((output.name for output in node.outputs if output.name), "")
-    return f"{node.op_type} node {name!r}"
+    return f"{node.op_type} node {node_name(node)!r}"
 
 
 def layer_name(weight: ir.Value, node: ir.Node | None = None) -> str:

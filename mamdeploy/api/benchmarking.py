@@ -6,7 +6,10 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from mamdeploy import ops
-from mamdeploy.api.sources import ModelSource, Source
+from mamdeploy.api.artifacts import Artifact
+from mamdeploy.api.devices import EntryCost, Placement, measure_folder
+from mamdeploy.api.opening import as_c, open_artifact, placement_of
+from mamdeploy.api.sources import CHECKED_SAMPLES, ModelSource
 from mamdeploy.data import DataSource, Samples
 from mamdeploy.errors import UsageError
 from mamdeploy.graph import Array
@@ -33,8 +36,19 @@ class BenchmarkResult(Timing):
 
 
 @dataclass(frozen=True)
+class TargetResult(EntryCost):
+    """The entry point that needs no floating point, if the model has one; then `float_entry` is the other."""
+
+    model: str
+    # A processor, or a board's port.
+    target: str
+    data: str
+    float_entry: EntryCost | None
+
+
+@dataclass(frozen=True)
 class BenchmarkReport:
-    results: Sequence[BenchmarkResult]
+    results: Sequence[BenchmarkResult | TargetResult]
 
 
 def benchmark(
@@ -44,27 +58,58 @@ def benchmark(
     data: DataSource | None = None,
     shapes: Shapes | None = None,
     seconds: float = 0.5,
+    target: str | None = None,
+    port: str | None = None,
+    compiler: str | None = None,
 ) -> BenchmarkReport:
-    """Time each model on this machine for `seconds`, in a process of its own, with and without our library."""
+    """Time each model on this machine for `seconds`, in a process of its own, with and without our library.
+
+    With a `target`, or a board's `port`, measure the models as C there instead.
+    """
+    placement = Placement.of(target, port, compiler)
     check_threads(threads)
     if batch is not None and batch < 1:
         raise UsageError(f"the batch must be at least 1, not {batch}")
     if not models or not 0 < seconds <= 3600:
         raise UsageError("give at least one model, and between 0 and 3600 seconds")
-    sources = [Source.open(model) for model in models]
+    sources = [open_artifact(model, placement) for model in models]
     if data is None and not shapes:
         data = _shared_data(sources)
-    return BenchmarkReport([_benchmark(source, batch, threads, data, shapes, seconds) for source in sources])
+    results: list[BenchmarkResult | TargetResult] = []
+    for source in sources:
+        if (where := placement_of(source, placement)) is None:
+            results.append(_benchmark(source, batch, threads, data, shapes, seconds))
+        elif batch not in (None, 1) or threads != 1:
+            raise UsageError("C runs one call at a time on one thread, so --batch and --threads do not apply")
+        else:
+            results.append(_benchmark_c(source, where, data, shapes))
+    return BenchmarkReport(results)
 
 
-def _shared_data(sources: Sequence[Source]) -> DataSource | None:
+def _benchmark_c(
+    source: Artifact, placement: Placement, data: DataSource | None, shapes: Shapes | None
+) -> TargetResult:
+    samples = source.samples(data, shapes, CHECKED_SAMPLES)
+    with as_c(source, placement, samples, shapes) as folder:
+        first, *others = measure_folder(folder, placement, samples)
+    return TargetResult(
+        **vars(first),
+        model=source.name,
+        target=placement.port or placement.target.name,
+        data="generated" if samples.generated else "real",
+        float_entry=others[0] if others else None,
+    )
+
+
+def _shared_data(sources: Sequence[Artifact]) -> DataSource | None:
     """A zoo model's samples serve the models beside it too, so that the times compare."""
-    alike = all(input_specs(source.model) == input_specs(sources[0].model) for source in sources)
+    inputs = {tuple((x.name, x.dtype, x.shape and x.shape[1:]) for x in input_specs(s.model)) for s in sources}
+    alike = len(inputs) == 1
     return next((source.own_data for source in sources if source.own_data and alike), None)
 
 
 def _benchmark(
-    source: Source,
+    source: Artifact,
     batch: int | None,
     threads: int,
     data: DataSource | None,

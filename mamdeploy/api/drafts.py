@@ -18,7 +18,7 @@ from mamdeploy.runtime.tapping import save_lightly
 from mamdeploy.runtime.timing import time_calls
 from mamdeploy.writers import choose_storage
 
-_TIMING_SECONDS = 0.03
+TIMING_SECONDS = 0.03
 
 
 @dataclass(frozen=True)
@@ -45,4 +45,4 @@ def written_bytes(draft: Path) -> int:
 
 def latency(runner: Runner, samples: Samples) -> float:
     size = (samples.batched and fixed_batch(runner.inputs)) or 1
-    return median(time_calls(runner.execute, rotating_feeds(samples, size), _TIMING_SECONDS))
+    return median(time_calls(runner.execute, rotating_feeds(samples, size), TIMING_SECONDS))

@@ -5,7 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mamdeploy.errors import MamdeployError, UsageError
+from mamdeploy.errors import UsageError
+from mamdeploy.extras import needs_extra
 
 if TYPE_CHECKING:
     from mamdeploy.api.sweeping import SweepReport
@@ -17,10 +18,8 @@ def check_plot(path: Path) -> None:
     """Refuse now what would fail once the sweep is done."""
     if path.suffix.lower() not in _SUFFIXES:
         raise UsageError(f"the plot's name must end in {' or '.join(_SUFFIXES)}, unlike {path.name!r}")
-    try:
+    with needs_extra("plot", "a plot"):
         import matplotlib.figure  # noqa: F401
-    except ImportError as error:
-        raise MamdeployError("a plot needs the plot extra: pip install matplotlib") from error
 
 
 def save_plot(report: SweepReport, path: Path) -> None:

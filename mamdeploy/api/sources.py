@@ -14,9 +14,10 @@ from typing import TypeAlias
 import onnx
 import onnx_ir as ir
 
+from mamdeploy.api.artifacts import Artifact
 from mamdeploy.api.catalogue import locate
 from mamdeploy.api.probing import probe
-from mamdeploy.data import DataSource, Samples, load_samples
+from mamdeploy.data import DataSource, Samples
 from mamdeploy.errors import UsageError
 from mamdeploy.files import temporary_writes
 from mamdeploy.graph import initializer_tensors
@@ -25,7 +26,7 @@ from mamdeploy.recognize.loading import SourceTensors, source_tensors
 from mamdeploy.recognize.qonnx import was_lowered
 from mamdeploy.recognize.reading import read
 from mamdeploy.runtime.generate import Shapes, generate_samples, scaled_to_exercise
-from mamdeploy.runtime.runner import Runner, input_specs
+from mamdeploy.runtime.runner import Runner
 from mamdeploy.runtime.steps import quantizes
 from mamdeploy.runtime.stepwise import Stepper, can_step
 from mamdeploy.runtime.tapping import save_lightly, seed
@@ -54,17 +55,12 @@ class _Scratch:
 
 
 @dataclass(frozen=True)
-class Source:
-    """Later stages rewrite `model` in place. The other fields go on describing it as it was loaded."""
+class Source(Artifact):
+    """Later stages rewrite `model` in place. The other fields go on describing it as it was loaded.
 
-    name: str
-    # What a runtime gets: the user's model, free of our rewrites unless it holds QONNX ops, which none can run.
-    file: Path
-    model: ir.Model
-    own_data: Path | None
-    # The user's files, which must never be overwritten, and the model's size.
-    files: set[Path]
-    bytes: int
+    `file` is the user's model, free of our rewrites unless it holds QONNX ops, which no runtime can run.
+    """
+
     weights: int
     tensors: SourceTensors
     # How to feed the model; it cannot run.
@@ -98,17 +94,8 @@ class Source:
         facts = _weights(loaded), source_tensors(loaded), Runner.interface(loaded, name)
         return cls(name, file, loaded, data, files, size, *facts, original, scratch)
 
-    def read_samples(self, data: DataSource | None, *, finite: bool = True) -> Samples | None:
-        """The user's data, else the zoo's, else None."""
-        data = self.own_data if data is None else data
-        return None if data is None else load_samples(data, input_specs(self.model), finite=finite)
-
-    def samples(self, data: DataSource | None, shapes: Shapes | None, count: int, at_least: int = 1) -> Samples:
-        """Real samples if there are any, else generated ones: about `count`, or more for a quantised model."""
-        if shapes and data is not None:
-            raise UsageError("give either data or shapes: the data already fixes every axis")
-        if not shapes and (samples := self.read_samples(data)):
-            return samples
+    def _generate(self, shapes: Shapes | None, count: int, at_least: int) -> Samples:
+        """More for a quantised model."""
         steps = [node.outputs[0] for node in self.model.graph if quantizes(node)]
         first = next((str(v.name) for v in steps if self.file != self._original or self.tensors.holds(v)), None)
         if first is None:

@@ -5,25 +5,36 @@ from typing import Any
 import click
 
 import mamdeploy
-from mamdeploy.cli.options import compression_options, data_option, reported, score_choice, shape_option
+from mamdeploy.cli.converting import convert
+from mamdeploy.cli.options import (
+    compiler_option,
+    compression_options,
+    data_option,
+    device_options,
+    reported,
+    score_choice,
+    shape_option,
+    target_option,
+)
 from mamdeploy.cli.progress import progress_bars
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="mamdeploy")
 def main() -> None:
-    """Export MAM, binary and pruned networks to small, fast, verified ONNX files.
+    """Export MAM, binary and pruned networks to small, fast, verified ONNX, TFLite and C.
 
-    MODEL is the path of an ONNX file, or zoo:NAME. Try: mamdeploy export zoo:fashion-mam -o model.onnx
+    MODEL is an ONNX or TFLite file, or zoo:NAME; run, validate and benchmark also take a C folder.
+    Try: mamdeploy export zoo:fashion-mam -o model.onnx
     """
 
 
 @main.command()
 @click.argument("model")
-@click.option("-o", "--output", metavar="OUT", required=True, help="The file to write.")
+@click.option("-o", "--output", metavar="OUT", required=True, help="The file to write, or the folder for C.")
 @click.option(
     "--format",
-    type=click.Choice(["onnx", "portable"]),
+    type=click.Choice(["onnx", "portable", "tflite", "c"]),
     help="portable has standard ops only, for runtimes without model-local functions.  [default: from OUT]",
 )
 @click.option("--keep", metavar="SHARE", help="Prune to this share of the weights: 2% or 0.02.")
@@ -33,6 +44,11 @@ def main() -> None:
 @compression_options
 @data_option
 @shape_option
+@target_option
+@compiler_option
+@click.option("--flash", metavar="SIZE", help="Fail if the C needs more flash on --target: 64k.")
+@click.option("--ram", metavar="SIZE", help="Fail if the C needs more RAM on --target, beside its input.")
+@click.option("--prefix", metavar="NAME", help="What the C's symbols start with.  [default: the folder's name]")
 @reported
 def export(**arguments: Any) -> object:
     """Fuse, prune and quantise a model, write it, and verify the file.
@@ -71,6 +87,7 @@ def inspect(model: str) -> object:
 @click.option("--max-error", type=float, metavar="REL", help="Pass within this relative error.")
 @data_option
 @shape_option
+@device_options
 @reported
 def validate(**arguments: Any) -> object:
     """Check that two models give the same outputs."""
@@ -81,6 +98,7 @@ def validate(**arguments: Any) -> object:
 @click.argument("model")
 @click.option("-o", "--output", metavar="OUT.npz", required=True, help="The file for the outputs, by name.")
 @data_option
+@device_options
 @reported
 def run(**arguments: Any) -> object:
     """Run a model on data, and save its outputs."""
@@ -94,10 +112,14 @@ def run(**arguments: Any) -> object:
 @click.option("--seconds", type=float, default=0.5, show_default=True, help="How long to time each case.")
 @data_option
 @shape_option
+@device_options
 @reported
 def benchmark(models: tuple[str, ...], **arguments: Any) -> object:
-    """Time models on this machine, with and without our kernels."""
+    """Time models on this machine, with and without our kernels, or measure them as C on a target."""
     return mamdeploy.benchmark(*models, **arguments)
+
+
+main.add_command(convert)
 
 
 @main.command()

@@ -12,7 +12,8 @@ from typing import Any
 
 import click
 
-from mamdeploy.errors import MamdeployError, UsageError
+from mamdeploy.errors import BudgetError, MamdeployError, UsageError
+from mamdeploy.targets import TARGETS
 
 
 def _parse_shapes(_context: click.Context, _option: click.Parameter, texts: Sequence[str]) -> dict[str, list[int]]:
@@ -39,7 +40,17 @@ shape_option = click.option(
     help="An input's shape, to fix its dynamic axes where there is no data. Repeatable.",
 )
 
-score_choice = click.Choice(["magnitude", "selection"])
+score_choice = click.Choice(["magnitude", "selection", "gradient"])
+
+target_option = click.option("--target", type=click.Choice(list(TARGETS)), help="The processor for the model as C.")
+compiler_option = click.option(
+    "--compiler", metavar="COMMAND", help="Builds the C for --target.  [default: zig cc, or cc on the host]"
+)
+
+
+def device_options(command: Callable[..., None]) -> Callable[..., None]:
+    port = click.option("--port", metavar="DEVICE[@BAUD]", help="The serial port of a board that runs the harness.")
+    return target_option(compiler_option(port(command)))
 
 
 def compression_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -52,7 +63,7 @@ def compression_options(command: Callable[..., None]) -> Callable[..., None]:
         ),
         click.option("--per-layer", is_flag=True, help="Keep the same share of each layer, not the best of them all."),
         click.option("--recover/--no-recover", default=True, help="After pruning, refit the layers on the data."),
-        click.option("--quantize", type=click.Choice(["int8"]), help="Quantise MAM and dense layers. Needs data."),
+        click.option("--quantize", type=click.Choice(["int8"]), help="Quantise the layers. Needs data."),
     )
     for option in reversed(options):
         command = option(command)
@@ -84,8 +95,13 @@ def reported(command: Callable[..., object]) -> Callable[..., None]:
                 report = command(**arguments)
         except (MamdeployError, MemoryError) as error:
             message = plain(str(error) or "out of memory")
+            account = {"account": error.account} if isinstance(error, BudgetError) else {}
             if as_json:
-                click.echo(to_json({"error": message}))
+                click.echo(to_json({"error": message, **account}))
+            elif account:
+                from mamdeploy.cli.tables import show
+
+                show(account["account"])
             raise (click.UsageError if isinstance(error, UsageError) else click.ClickException)(message) from error
         if as_json:
             click.echo(to_json(report))

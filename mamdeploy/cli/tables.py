@@ -7,16 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from mamdeploy.cli import converting, targets
 from mamdeploy.cli.printing import line, table
 from mamdeploy.cli.text import change, duration, size
 
 if TYPE_CHECKING:
-    from mamdeploy.api.benchmarking import BenchmarkReport
+    from mamdeploy.api.benchmarking import BenchmarkReport, BenchmarkResult
     from mamdeploy.api.catalogue import ZooReport
     from mamdeploy.api.exporting import ExportReport
     from mamdeploy.api.inspection import InspectReport, LayerSummary
-    from mamdeploy.api.running import RunReport, ValidateReport
+    from mamdeploy.api.running import RunReport
     from mamdeploy.api.sweeping import SweepReport
+    from mamdeploy.api.validation import ValidateReport
     from mamdeploy.compress import Compression
     from mamdeploy.recognize import Skipped
     from mamdeploy.runtime.compare import Comparison
@@ -67,18 +69,16 @@ def _export(report: ExportReport) -> None:
     _layers(report.layers, report.not_recognized)
     rows = [
         [
-            "File size",
+            "File size" if report.c is None else "Size in flash",
             size(before.bytes),
             size(after.bytes),
             change(before.bytes, after.bytes, "smaller", "larger"),
         ],
-        [
-            f"Latency ({report.kernel} kernels)" if report.kernel else "Latency",
-            duration(before.latency_us),
-            duration(after.latency_us),
-            change(before.latency_us, after.latency_us, "faster", "slower"),
-        ],
     ]
+    if report.c is None:
+        times = before.latency_us, after.latency_us
+        label = f"Latency ({report.kernel} kernels)" if report.kernel else "Latency"
+        rows.append([label, *map(duration, times), change(*times, "faster", "slower")])
     if check.accuracy is not None and check.reference_accuracy is not None:
         points = f"{check.accuracy - check.reference_accuracy:+.2f} points"
         rows.append(["Accuracy", f"{check.reference_accuracy:.2f}%", f"{check.accuracy:.2f}%", points])
@@ -90,6 +90,10 @@ def _export(report: ExportReport) -> None:
         _near_ties(check)
     else:
         _losses(report.compression, check)
+    if report.c:
+        targets.c_export(report.c)
+    if report.tflite:
+        targets.tflite_export(report.tflite)
     line(f"Wrote {report.output}")
 
 
@@ -175,19 +179,29 @@ def _run(report: RunReport) -> None:
 
 
 def _benchmark(report: BenchmarkReport) -> None:
+    from mamdeploy.api.benchmarking import BenchmarkResult, TargetResult
+
+    if timed := [result for result in report.results if isinstance(result, BenchmarkResult)]:
+        _timings(timed)
+    for result in report.results:
+        if isinstance(result, TargetResult):
+            targets.target_result(result)
+
+
+def _timings(results: Sequence[BenchmarkResult]) -> None:
     def row(model: str, kernel: str, batch: int, timing: Timing) -> list[str]:
         times = duration(timing.median_us), duration(timing.p95_us)
         return [model, kernel, str(batch), *times, size(timing.peak_memory_bytes)]
 
     rows = []
-    for result in report.results:
+    for result in results:
         rows.append(row(result.model, result.kernel or "-", result.batch, result))
         if result.without_library:
             rows.append(row("  without our library", "-", result.batch, result.without_library))
     table(["Model", "Kernel", "Batch", "Median", "p95", "Peak memory"], rows, text_columns=2)
     threads, data = (
-        report.results[0].threads,
-        " and ".join(sorted({result.data for result in report.results})),
+        results[0].threads,
+        " and ".join(sorted({result.data for result in results})),
     )
     line(f"{threads} thread{'s' * (threads != 1)}, {data} inputs.")
 
@@ -204,6 +218,8 @@ def _zoo(report: ZooReport) -> None:
 
 _VIEWS: dict[str, Callable[[Any], None]] = {
     "BenchmarkReport": _benchmark,
+    "ConvertReport": converting.show,
+    "EntryCost": targets.account,
     "ExportReport": _export,
     "InspectReport": _inspect,
     "RunReport": _run,

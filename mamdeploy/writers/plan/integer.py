@@ -40,11 +40,13 @@ class _Early:
 
 @dataclass(frozen=True)
 class _Late:
-    """A tensor that the integer `tensor` stands for, before the `omitted` steps."""
+    """A tensor that the integer `tensor` stands for."""
 
     tensor: Tensor
     grid: Grid
-    omitted: tuple[str, ...] = ()
+
+    def omitting(self, op: str) -> _Late:
+        return replace(self, grid=replace(self.grid, omitted=(*self.grid.omitted, op)))
 
 
 def integer_plan(plan: Plan, largest_input: float) -> Plan | None:
@@ -76,7 +78,7 @@ class _Conversion:
             raise _NeedsFloats
         result = finished(inputs, results, self.producers)
         grids = dict(self.inputs.values()) | {y: end.grid for y, end in zip(result.outputs, late, strict=True) if end}
-        return replace(result, grids=grids, omitted=[name for end in late if end for name in end.omitted])
+        return replace(result, grids=grids, omitted=[name for end in late if end for name in end.grid.omitted])
 
     def integer(self, tensor: Tensor) -> Tensor:
         if tensor not in self.same:
@@ -161,21 +163,30 @@ class _Conversion:
         self.late[step.y] = _Late(self.shaped(y, step.y), Grid(unit, 0))
 
     def convert_late(self, step: Step, x: _Late) -> None:
-        if isinstance(step, _MOVES):
+        omitted = x.grid.omitted
+        # An omitted Softmax must stay along the last axis that is longer than 1.
+        keeps_rows = not omitted or (isinstance(step, steps.Reshape) and _row(step.x) == _row(step.y))
+        if isinstance(step, _MOVES) and keeps_rows:
             self.late[step.y] = replace(x, tensor=self.add(step, x.tensor))
-        elif (line := _line(step)) is not None and line[0] > 0 and not x.omitted:
+        elif (line := _line(step)) is not None and line[0] > 0 and not omitted:
             scale = x.grid.scale * line[0]
             self.late[step.y] = replace(x, grid=Grid(scale, x.grid.zero - line[1] / scale))
-        elif isinstance(step, steps.ArgMax) and x.tensor.dtype != "int8" and not x.omitted[1:]:
+        elif isinstance(step, steps.ArgMax) and x.tensor.dtype != "int8":
             self.same[step.y] = self.add(step, x.tensor, "int64")
         elif isinstance(step, steps.Softmax):
-            self.late[step.y] = replace(x, omitted=(*x.omitted, "LogSoftmax" if step.log else "Softmax"))
+            self.late[step.y] = x.omitting("LogSoftmax" if step.log else "Softmax")
         elif isinstance(step, steps.Activation) and step.kind in ("sigmoid", "tanh"):
-            self.late[step.y] = replace(x, omitted=(*x.omitted, step.kind.capitalize()))
-        elif isinstance(step, steps.Quantize) and x.omitted:
-            self.late[step.y] = replace(x, omitted=(*x.omitted, "QuantizeLinear"))
+            self.late[step.y] = x.omitting(step.kind.capitalize())
+        elif isinstance(step, steps.Quantize) and omitted:
+            self.late[step.y] = x.omitting("QuantizeLinear")
+        elif isinstance(step, steps.Recenter):
+            self.late[step.y] = x
         else:
             raise _NeedsFloats
+
+
+def _row(tensor: Tensor) -> int:
+    return next((size for size in reversed(tensor.shape) if size > 1), 1)
 
 
 def _line(step: Step) -> tuple[float, float] | None:

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from mamdeploy import ops
 from mamdeploy.errors import ModelError, UsageError
-from mamdeploy.graph import Array, TensorSpec, describe, format_shape, layer_name
+from mamdeploy.graph import Array, TensorSpec, describe, format_shape, layer_name, node_name
 from mamdeploy.writers.plan import arithmetic, images, layers, movement, steps
 from mamdeploy.writers.plan.drafting import MOST_ELEMENTS, Draft
 from mamdeploy.writers.plan.steps import DType, Plan, Step, Tensor
@@ -77,7 +77,7 @@ def _needed(graph: ir.Graph, placed: Mapping[ir.Node, ops.PlacedLayer]) -> list[
 def _name(node: ir.Node) -> str:
     if node.op_type == "Conv" and node.inputs[1] is not None:
         return layer_name(node.inputs[1], node)
-    return node.name or node.outputs[0].name or node.op_type
+    return node_name(node)
 
 
 def _lower(draft: Draft, node: ir.Node, opset: int) -> None:

@@ -250,6 +250,8 @@ class Grid:
 
     scale: float
     zero: float
+    # For an output: the last ops, which the caller is left to apply to that number.
+    omitted: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,56 @@
+"""Whatever `run`, `validate` and `benchmark` are given, made ready to run where the user asks."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from mamdeploy.api.artifacts import Artifact, Opaque, outline
+from mamdeploy.api.c_export import draft_c
+from mamdeploy.api.conformance import plan_for
+from mamdeploy.api.devices import Placement, folder_artifact
+from mamdeploy.api.sources import ModelSource, Source
+from mamdeploy.data import Samples
+from mamdeploy.errors import UsageError
+from mamdeploy.files import temporary_path
+from mamdeploy.recognize import recognize
+from mamdeploy.runtime.generate import Shapes
+from mamdeploy.runtime.tflite import is_tflite, open_tflite
+from mamdeploy.writers import choose_storage
+
+
+def open_artifact(model: ModelSource, placement: Placement | None = None) -> Artifact:
+    """A C folder cannot run until `as_c` has placed it. A TFLite file is read only to become C."""
+    if isinstance(model, str | os.PathLike):
+        path, name = Path(model), os.fspath(model)
+        if path.is_dir():
+            return folder_artifact(path, name)
+        if placement is None and is_tflite(path):
+            runner = open_tflite(path, name)
+            return Opaque(
+                name, path, outline(runner.inputs, runner.output_specs), None, {path}, path.stat().st_size, runner
+            )
+    if placement and placement.port:
+        raise UsageError("--port takes the exported folder that the board's firmware was built from")
+    return Source.open(model)
+
+
+def placement_of(artifact: Artifact, placement: Placement | None) -> Placement | None:
+    """A folder runs on the host unless told otherwise."""
+    return placement or (Placement() if artifact.file.is_dir() else None)
+
+
+@contextmanager
+def as_c(artifact: Artifact, placement: Placement, samples: Samples, shapes: Shapes | None) -> Iterator[Path]:
+    """The artifact's own folder, or a temporary lossless export of it."""
+    if not isinstance(artifact, Source):
+        yield artifact.file
+        return
+    graph = artifact.model.clone()
+    recognize(graph)
+    choose_storage(graph)
+    with temporary_path() as path:
+        draft_c(plan_for(graph, samples, shapes), path.parent, "model", placement.target, samples)
+        yield path.parent

@@ -1,0 +1,137 @@
+from __future__ import annotations
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from mamdeploy.api.artifacts import Artifact
+from mamdeploy.api.conformance import agreement, plan_for
+from mamdeploy.api.devices import Placement, affordable_calls, calls_of, device_runner
+from mamdeploy.api.opening import as_c, open_artifact, placement_of
+from mamdeploy.api.segments import find_cuts, first_fault, source_for
+from mamdeploy.api.sources import CHECKED_SAMPLES, ModelSource, Source
+from mamdeploy.api.verification import affordable
+from mamdeploy.data import DataSource, Samples
+from mamdeploy.errors import ModelError, UsageError
+from mamdeploy.graph import TensorSpec, format_shape
+from mamdeploy.manifest import Manifest
+from mamdeploy.recognize import recognize
+from mamdeploy.runtime.compare import Classes, Comparison, compare, unequal
+from mamdeploy.runtime.generate import Shapes
+from mamdeploy.runtime.runner import input_specs
+from mamdeploy.writers.plan.rounding import Rounding, rounding
+
+
+@dataclass(frozen=True)
+class ValidateReport:
+    reference: str
+    candidate: str
+    passed: bool
+    # What was checked, or why it failed.
+    verdict: str
+    comparison: Comparison
+
+
+def validate(
+    reference: ModelSource,
+    candidate: ModelSource,
+    data: DataSource | None = None,
+    *,
+    shapes: Shapes | None = None,
+    max_error: float | None = None,
+    target: str | None = None,
+    port: str | None = None,
+    compiler: str | None = None,
+) -> ValidateReport:
+    """Compare two models. They pass if equal up to float rounding or, with `max_error`, within that relative error.
+
+    With a `target`, or a board's `port`, the candidate runs as C there.
+    """
+    if max_error is not None and not max_error >= 0:
+        raise UsageError(f"the error to allow must be 0 or more, not {max_error}")
+    placement = Placement.of(target, port, compiler)
+    expected, actual = open_artifact(reference), open_artifact(candidate, placement)
+    _require_same_interface(expected, actual)
+    if data is None and not shapes:
+        data = expected.own_data or actual.own_data
+    samples = expected.samples(data, shapes, CHECKED_SAMPLES)
+    classes, fault, verdict = Classes.find(expected.model, samples), None, "equal up to float rounding"
+    with ExitStack() as stack:
+        runner = expected.reference()
+        if expected.file.is_dir():
+            runner = device_runner(stack.enter_context(Placement().open(expected.file)), expected.name)
+        if placement := placement_of(actual, placement):
+            folder = stack.enter_context(as_c(actual, placement, samples, shapes))
+            with placement.open(folder) as device:
+                allowed = _allowed_rounding(expected, samples, shapes)
+                result = agreement(runner, device_runner(device, actual.name), samples, allowed, classes)
+            comparison, fault = result.comparison, result.fault
+            verdict = "the same bits" if result.same_bits else verdict
+            if integer_fault := _integer_fault(folder, placement, samples):
+                return ValidateReport(expected.name, actual.name, False, integer_fault, comparison)
+        elif isinstance(expected, Source) and isinstance(actual, Source):
+            comparison = compare(runner, actual.reference(), samples, classes)
+            if max_error is None and not (fault := _find_fault(expected, actual, samples, comparison)):
+                comparison = comparison.as_near_ties()
+        else:
+            allowed = _allowed_rounding(expected, samples, shapes)
+            result = agreement(runner, actual.reference(), samples, allowed, classes)
+            comparison, fault = result.comparison, result.fault
+    if max_error is None:
+        return ValidateReport(expected.name, actual.name, fault is None, fault or verdict, comparison)
+    passed = comparison.relative_error <= max_error
+    verdict = f"relative error {comparison.relative_error:.3g} is {'within' if passed else 'over'} {max_error:g}"
+    return ValidateReport(expected.name, actual.name, passed, verdict, comparison)
+
+
+def _allowed_rounding(reference: Artifact, samples: Samples, shapes: Shapes | None) -> Rounding:
+    """C and TFLite cannot be cut into segments, so the reference's layers tell whether near ties can occur."""
+    if not isinstance(reference, Source):
+        return "rounded"
+    graph = reference.model.clone()
+    recognize(graph)
+    try:
+        return "tipping" if rounding(plan_for(graph, samples, shapes)) == "tipping" else "rounded"
+    except (ModelError, UsageError):
+        return "rounded"
+
+
+def _integer_fault(folder: Path, placement: Placement, samples: Samples) -> str | None:
+    """The integer entry must give the host's bits, which export checked."""
+    if placement == Placement() or (entry := Manifest.read(folder).integer_entry) is None:
+        return None
+    with Placement().open(folder, integer=True) as host, placement.open(folder, integer=True) as device:
+        for call in calls_of(entry, samples, affordable_calls(entry)):
+            for argument, *pair in zip(entry.outputs, host.run(call).outputs, device.run(call).outputs, strict=True):
+                if unequal(*pair).any():
+                    return f"the integer entry's output {argument.name!r} differs from the host's"
+    return None
+
+
+def _find_fault(reference: Source, candidate: Source, samples: Samples, comparison: Comparison) -> str | None:
+    """An export keeps the names of its source's tensors, so it is checked segment by segment, as `export` did."""
+    cuts = []
+    if candidate.model.producer_name == "mamdeploy":
+        recognize(reference.model)
+        cuts = find_cuts(reference, among=candidate.tensors)
+    if not cuts:
+        return None if comparison.equal else comparison.describe_mismatch()
+    # A mismatch is excused only if its own sample passes.
+    samples = affordable(reference, samples, cuts) if comparison.equal else samples
+    runner = source_for(reference, cuts)
+    feeds = map(runner.feeds, samples.batches(runner.batch_size(samples)))
+    calls = ((feed, runner.call(feed)) for feed in feeds)
+    return first_fault(candidate.file, candidate.interface, cuts, calls)
+
+
+def _require_same_interface(reference: Artifact, candidate: Artifact) -> None:
+    def interface(source: Artifact) -> tuple[list[str], list[str]]:
+        inputs = sorted(f"{spec.name} {spec.dtype}" for spec in input_specs(source.model))
+        return inputs, sorted(TensorSpec.of(value).name for value in source.model.graph.outputs)
+
+    for role, expected, actual in zip(("inputs", "outputs"), interface(reference), interface(candidate), strict=True):
+        if expected != actual:
+            raise ModelError(
+                f"the models' {role} differ: {reference.name} has {format_shape(expected)}, "
+                f"and {candidate.name} has {format_shape(actual)}"
+            )

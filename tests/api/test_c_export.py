@@ -1,0 +1,145 @@
+"""`export --format c`, and the other commands on its folder and on targets."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from support import floats, parse, saved
+
+import mamdeploy
+from mamdeploy.api import c_export
+from mamdeploy.api.devices import off_grid, on_grid
+from mamdeploy.cli import main
+from mamdeploy.errors import BudgetError, ModelError, UsageError, VerificationError
+from mamdeploy.manifest import Manifest
+from mamdeploy.runtime.mcu import open_device
+from mamdeploy.targets import HOST
+from mamdeploy.writers.plan import steps
+
+pytest.importorskip("unicorn")
+
+
+@pytest.fixture(scope="module")
+def pruned(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("exports") / "my modèle"
+    options = dict(keep="2%", quantize="int8")
+    report = mamdeploy.export(
+        "zoo:fashion-mam", folder, format="c", target="cortex-m4", flash="24k", ram="2k", **options
+    )
+    mamdeploy.export("zoo:fashion-mam", folder.with_name("twin.onnx"), **options)
+    return folder, report
+
+
+@pytest.fixture(scope="module")
+def images():
+    return np.load(mamdeploy.zoo().models[0].data)["input"][:6]
+
+
+def test_the_pruned_zoo_model_meets_its_budget(pruned):
+    integer, floating = pruned[1].c.entries
+    assert pruned[1].c.same_bits and pruned[1].verification.accuracy > 85
+    assert integer.instructions < 50_000 and integer.instructions < floating.instructions
+    assert sum(layer.cost for layer in integer.layers) == pytest.approx(integer.instructions, rel=0.01)
+    assert integer.ram_bytes == integer.arena_bytes + integer.stack_bytes + 40
+
+
+@pytest.mark.parametrize("target", ["host", "cortex-m0", "cortex-m4", "cortex-m7", "cortex-m55", "rv32imc"])
+def test_every_target_gives_onnxruntimes_bits(pruned, images, target):
+    report = mamdeploy.validate(pruned[0].with_name("twin.onnx"), pruned[0], images, target=target)
+    assert report.passed and report.verdict == "the same bits"
+
+
+def test_a_model_and_its_folder_cost_the_same(pruned, images, tmp_path):
+    np.save(data := tmp_path / "x.npy", images)
+    models = str(pruned[0]), str(pruned[0].with_name("twin.onnx"))
+    result = CliRunner().invoke(main, ["benchmark", *models, "--target", "cortex-m4", "--data", str(data), "--json"])
+    first, second = json.loads(result.stdout)["results"]
+    assert [first[key] for key in ("instructions", "flash_bytes", "ram_bytes")] == [
+        second[key] for key in ("instructions", "flash_bytes", "ram_bytes")
+    ]
+    assert "clang" in first["compiler"] and first["unit"] == "instructions"
+
+
+def test_validate_fails_on_another_model(pruned, images):
+    assert not mamdeploy.validate("zoo:fashion-mam", pruned[0], images).passed
+    assert mamdeploy.validate("zoo:fashion-mam", pruned[0], images, max_error=0.3).passed
+
+
+def test_a_model_that_does_not_fit_gets_an_account_and_no_folder(rng, tmp_path):
+    model = saved(mamdeploy.GraphBuilder(40).dense(floats(rng, 30, 40), name="big").build(), tmp_path / "m.onnx")
+    with pytest.raises(BudgetError, match="bytes of flash"):
+        mamdeploy.export(model, tmp_path / "out", format="c", target="cortex-m0", flash=4000)
+    result = CliRunner().invoke(main, f"export {model} -o {tmp_path}/out/ --target cortex-m4 --ram 16".split())
+    assert result.exit_code == 1 and "big" in result.stdout and "4,920" in result.stdout and "RAM" in result.stderr
+    assert list(tmp_path.iterdir()) == [model]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (dict(flash="64k"), "--target"),
+        (dict(target="cortex-m4", ram="lots"), "such as 64k"),
+        (dict(target="z80"), "cortex-m0"),
+        (dict(format="onnx", target="cortex-m4"), "--format c"),
+    ],
+)
+def test_options_that_make_no_sense(options, message, tmp_path):
+    with pytest.raises(UsageError, match=message):
+        mamdeploy.export("zoo:fashion-mam", f"{tmp_path}/out/", **options)
+
+
+@pytest.mark.parametrize("output", ["out/", "out.tflite"])
+def test_an_op_that_cannot_be_written_leaves_nothing(output, tmp_path):
+    with pytest.raises(ModelError, match="Cos node 'y'"):
+        mamdeploy.export(parse("g (float[1, 4] x) => (float[1, 4] y) { y = Cos (x) }"), f"{tmp_path}/{output}")
+    assert not list(tmp_path.iterdir())
+
+
+def binary_network(rng):
+    signs = np.sign(floats(rng, 9, 20)), np.sign(floats(rng, 4, 9))
+    return mamdeploy.GraphBuilder(20).binary_dense(signs[0]).binary_dense(signs[1]).build()
+
+
+@pytest.mark.parametrize("entry", ["float", "integer"])
+def test_wrong_c_is_refused(entry, rng, tmp_path, monkeypatch):
+    def spoil(plan):
+        flipped = [replace(s, signs=-s.signs) if isinstance(s, steps.BinaryDense) else s for s in plan.steps]
+        last = max(index for index, step in enumerate(plan.steps) if isinstance(step, steps.BinaryDense))
+        return replace(plan, steps=[*plan.steps[:last], *flipped[last:]])
+
+    def write_c(plan, folder, *, integer, **options):
+        return real(spoil(plan) if entry == "float" else plan, folder, integer=spoil(integer), **options)
+
+    real = c_export.write_c
+    monkeypatch.setattr(c_export, "write_c", write_c)
+    with pytest.raises(VerificationError, match="wrong on the host" if entry == "float" else "integer entry"):
+        mamdeploy.export(binary_network(rng), f"{tmp_path}/out/")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("mean", [np.float32(100), np.float32([10, 200, 3000])], ids=["scalar", "per feature"])
+def test_normalisation_goes_into_the_integer_entrys_scales(mean, rng, tmp_path):
+    graph = "g (float[n, 3] x) => (float[n, 4] y) { a = Sub (x, mean)  b = Div (a, spread)  y = MatMul (b, w) }"
+    model, x = parse(graph, mean=mean, spread=mean / 4, w=floats(rng, 3, 4)), mean + floats(rng, 200, 3) * mean / 4
+    mamdeploy.export(model, tmp_path / "out", format="c", quantize="int8", data=x)
+    entry, expected = Manifest.read(tmp_path / "out").integer_entry, mamdeploy.run(model, x[:1]).outputs["y"]
+    with open_device(tmp_path / "out", HOST, integer=True) as device:
+        (q,) = device.run([on_grid(entry.inputs[0], x[:1])]).outputs
+    assert (entry.inputs[0].dtype, q.dtype) == ("uint8", np.int32)
+    np.testing.assert_allclose(off_grid(entry.outputs[0], q), expected, atol=0.1)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("fashion_mam", "onnxzoo_mnist8", "TFC_1W1A", "TFC_1W2A", "finn_tfc_w1a1_multithreshold"),
+        *("hls4ml_bnn_fc_1layer", "gtsrb_48", "hepbnn_fashion", "mam_splits"),
+    ],
+)
+def test_the_corpus_as_c_gives_its_reference_outputs(name, corpus, tmp_path):
+    stored = np.load(corpus / f"{name}.io.npz")
+    mamdeploy.export(corpus / f"{name}.onnx", tmp_path / "out", format="c", data=stored["input"][:4])
+    (actual,) = mamdeploy.run(tmp_path / "out", stored["input"]).outputs.values()
+    np.testing.assert_allclose(actual.reshape(stored["output"].shape), stored["output"], rtol=1e-4, atol=1e-4)

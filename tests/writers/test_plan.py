@@ -1,0 +1,169 @@
+"""Standard ops in every arrangement, through the plan to C and TFLite, against onnxruntime."""
+
+import math
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+from onnx import helper, numpy_helper
+from support import first_output, floats, parse
+
+import mamdeploy
+from mamdeploy.errors import ModelError, UsageError
+from mamdeploy.recognize import load_model, recognize
+from mamdeploy.runtime.compare import differing
+from mamdeploy.writers.plan import integer_plan, make_plan, steps
+from mamdeploy.writers.plan.rounding import rounding
+
+
+class Chains:
+    """Random ops on `x`; onnxruntime's own inference tells each result's shape."""
+
+    def __init__(self, rng, shape):
+        self.rng, self.nodes, self.constants, self.outputs = rng, [], [], []
+        self.input = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, shape)
+        self.shapes = {"x": tuple(shape)}
+
+    def model(self):
+        outputs = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in self.outputs]
+        graph = helper.make_graph(self.nodes, "chains", [self.input], outputs, self.constants)
+        model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 18)])
+        return onnx.shape_inference.infer_shapes(model, strict_mode=True)
+
+    def add(self, op, *inputs, **attributes):
+        names = []
+        for operand in inputs:
+            if not isinstance(operand, str):
+                self.constants.append(numpy_helper.from_array(np.asarray(operand), f"c{len(self.constants)}"))
+            names.append(operand if isinstance(operand, str) else self.constants[-1].name)
+        name = f"v{len(self.nodes)}"
+        self.nodes.append(helper.make_node(op, names, [name], **attributes))
+        self.outputs.append(name)
+        self.shapes[name] = tuple(ir.from_proto(self.model().graph.output[-1]).shape.numpy())
+        self.outputs.pop()
+        return name
+
+    def window(self, x):
+        rng, (_, channels, *sizes) = self.rng, self.shapes[x]
+        kernel = [int(rng.integers(1, min(size, 3) + 1)) for size in sizes]
+        given = dict(kernel_shape=kernel, strides=[int(rng.integers(1, size + 1)) for size in kernel])
+        if rng.random() < 0.3:
+            given["auto_pad"] = str(rng.choice(["SAME_UPPER", "SAME_LOWER", "VALID"]))
+        else:
+            given["pads"] = [int(rng.integers(size)) for size in kernel * 2]
+        kind = rng.integers(4)
+        if kind == 0:
+            return self.add("MaxPool", x, **given)
+        if kind == 1:
+            return self.add("AveragePool", x, count_include_pad=int(rng.integers(2)), **given)
+        if rng.random() < 0.3:
+            x = self.add("Pad", x, np.array([0, 0, *rng.integers(2, size=len(sizes))] * 2))
+        group = int(rng.choice([1, channels]))
+        y = self.add("Conv", x, floats(rng, 2 * group, channels // group, *kernel) / 2, group=group, **given)
+        return self.batch_norm(y) if kind == 3 else self.add("Add", y, floats(rng, 2 * group, *[1] * len(sizes)))
+
+    def batch_norm(self, x):
+        return self.add("BatchNormalization", x, *floats(self.rng, 3, n := self.shapes[x][1]), np.ones(n, "f4") / 2)
+
+    def step(self, x):
+        rng, shape = self.rng, self.shapes[x]
+        axis = int(rng.integers(len(shape)))
+        some_ones = [size if rng.random() < 0.5 else 1 for size in shape[axis:]]
+        alike = str(rng.choice([name for name, other in self.shapes.items() if other == shape]))
+        choices = [
+            lambda: self.add("Transpose", x, perm=rng.permutation(len(shape)).tolist()),
+            lambda: self.add("Transpose", x),
+            lambda: self.add("Flatten", x, axis=axis),
+            lambda: self.add("Reshape", x, rng.permutation(shape)),
+            lambda: self.add(str(rng.choice(["Add", "Sub", "Mul", "Max"])), x, floats(rng, *some_ones)),
+            lambda: self.add("Sub", floats(rng, *some_ones), x),
+            lambda: self.add("Div", x, np.float32(3)),
+            lambda: self.add("Add", x, alike),
+            lambda: self.add("Sub", x, self.add("ReduceMean", x, [axis])),
+            lambda: self.add(str(rng.choice(["ReduceMax", "ReduceSum"])), x, sorted({axis, len(shape) - 1})),
+            lambda: self.add(str(rng.choice(["Relu", "Tanh", "Sigmoid", "LeakyRelu", "HardSwish", "Neg"])), x),
+            lambda: self.add("Softmax", x, axis=axis),
+            lambda: self.add("Concat", x, floats(rng, *shape), alike, axis=axis),
+            lambda: self.add("Slice", x, [shape[axis] // 3], [99], [axis], [int(rng.integers(1, 3))]),
+            lambda: self.add("Pad", x, rng.integers(2, size=2 * len(shape)), np.float32(0.5)),
+            lambda: self.add("MatMul", x, floats(rng, shape[-1], 3) / np.float32(math.sqrt(shape[-1]))),
+            *[lambda: self.window(x)] * 8 * (len(shape) in (3, 4)),
+        ]
+        return choices[rng.integers(len(choices))]()
+
+
+def random_chains(seed):
+    rng = np.random.default_rng(seed)
+    chains = Chains(rng, [(1, 3, 6, 5), (1, 2, 9), (2, 2, 4, 5)][seed % 3])
+    for _ in range(8):
+        x = "x"
+        for _ in range(5):
+            x = chains.step(x)
+        chains.outputs.append(x)
+    return chains.model(), floats(rng, *chains.shapes["x"])
+
+
+@pytest.mark.parametrize("output", ["folder/", "model.tflite"])
+@pytest.mark.parametrize("seed", range(3))
+def test_random_chains_of_ops(seed, output, tmp_path):
+    model, x = random_chains(seed)
+    mamdeploy.export(model, f"{tmp_path}/{output}")
+    actual, session = mamdeploy.run(tmp_path / output, x).outputs, mamdeploy.session(model)
+    for name, expected in zip(actual, session.run(None, {"x": x}), strict=True):
+        assert not differing(expected, actual[name]).any(), name
+
+
+def plan_of(model):
+    model = load_model(model)
+    recognize(model)
+    return make_plan(model)
+
+
+def kinds(plan):
+    return [type(step).__name__ for step in plan.steps if not isinstance(step, steps.Reshape)]
+
+
+def test_a_flattened_image_moves_the_weights_and_not_the_pixels(rng):
+    graph = """g (float[batch, 1, 6, 6] x) => (float[batch, 5] y) {
+        c = Conv (x, w)  r = Relu (c)  f = Flatten (r)  y = MatMul (f, v) }"""
+    assert kinds(plan_of(parse(graph, w=floats(rng, 4, 1, 3, 3), v=floats(rng, 64, 5)))) == [
+        "Convolution",
+        "FullyConnected",
+    ]
+
+
+@pytest.mark.parametrize("ceil_mode", [0, 1])
+def test_pools_round_their_size_as_onnx_does(ceil_mode, rng, tmp_path):
+    pools = (
+        f"{name} = {op} <kernel_shape = [3, 2], strides = [2, 2], ceil_mode = {ceil_mode}> (x)"
+        for name, op in (("a", "MaxPool"), ("b", "AveragePool"))
+    )
+    model, x = (
+        parse(f"g (float[1, 2, 6, 7] x) => (float[] y) {{ {' '.join(pools)} y = Add (a, b) }}"),
+        floats(rng, 1, 2, 6, 7),
+    )
+    actual = mamdeploy.run(model, x, target="host").outputs["y"]
+    assert actual.shape == (1, 2, 2 + ceil_mode, 3 + ceil_mode)
+    assert not differing(first_output(mamdeploy.session(model), x), actual).any()
+
+
+def test_scaling_before_a_sign_becomes_its_exact_threshold():
+    graph = """g (float[1, 4] x) => (float[1, 4] y) {
+        a = Div (x, n)  b = Sub (a, half)  y = ai.mamdeploy.Sign <zero = -1> (b) }"""
+    plan = plan_of(parse(graph, n=np.float32(255), half=np.float32(0.3)))
+    assert kinds(plan) == ["Sign", "Cast"] and rounding(plan) == "exact"
+    (threshold,) = (np.float32(step.threshold) for step in plan.steps if isinstance(step, steps.Sign))
+    around = np.array([np.nextafter(threshold, np.float32(0)), threshold])
+    assert (around / np.float32(255) - np.float32(0.3) > 0).tolist() == [False, True]
+
+
+def test_a_float_network_has_no_integer_plan(rng):
+    assert integer_plan(plan_of(mamdeploy.GraphBuilder(4).dense(floats(rng, 3, 4)).build()), 1) is None
+
+
+def test_errors_name_the_node_and_the_remedy():
+    with pytest.raises(ModelError, match=r"Cos node 'y' cannot be written as C or TFLite.*ONNX"):
+        plan_of(parse("g (float[1, 4] x) => (float[1, 4] y) { y = Cos (x) }"))
+    with pytest.raises(UsageError, match="--shape x=1x"):
+        plan_of(parse("g (float[batch, n] x) => (float[batch, n] y) { y = Relu (x) }"))
