@@ -10,7 +10,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -51,24 +51,20 @@ def figures(name: str, instructions: float, flash: int, ram: int) -> Figures:
     return {"instructions": f"{instructions:,.0f}", **each, "flash, B": f"{flash:,}", "RAM, B": f"{ram:,}"}
 
 
-def network(name: str, chip: str, folder: Path, compilers: set[str]) -> Figures:
-    x = images(name)
-    mamdeploy.export(corpus_file(f"{name}.onnx"), folder, format="c", target=chip, data=x, **NETWORKS[name])
-    result = mamdeploy.benchmark(folder, target=chip, data=x).results[0]
-    compilers.add(result.compiler)
-    return figures(name, result.instructions, result.flash_bytes, result.ram_bytes)
+def measured(model: Path | onnx.ModelProto, chip: str, x: Floats, **options: Any) -> Any:
+    """The entry point that needs no floating point, tuned for the chip."""
+    with tempfile.TemporaryDirectory() as scratch:
+        mamdeploy.export(model, Path(scratch, "model"), format="c", target=chip, data=x, **options)
+        return mamdeploy.benchmark(Path(scratch, "model"), target=chip, data=x).results[0]
 
 
-def binary_layer(chip: str, folder: Path) -> Figures:
+def binary_layer(chip: str) -> Figures:
     """784 signs to 256 signs, between other layers."""
     rng = np.random.default_rng(0)
     hidden, last = (np.sign(gaussian(rng, *shape)) for shape in ((256, 784), (10, 256)))
     model = mamdeploy.GraphBuilder(784).sign(zero=1).dense(hidden).sign(zero=1).dense(last).build()
-    mamdeploy.export(model, folder, format="c", target=chip)
-    with open_device(folder, TARGETS[chip]) as device:
-        costs = device.run([gaussian(rng, 1, 784)]).stage_costs or ()
-    cost = next(cost for cost, stage in zip(costs, device.entry.stages, strict=True) if stage.products == hidden.size)
-    return {"instructions a MAC": f"{cost / hidden.size:.3f}"}
+    layer = next(each for each in measured(model, chip, gaussian(rng, 4, 784)).layers if each.products == hidden.size)
+    return {"instructions a MAC": f"{layer.cost / layer.products:.3f}"}
 
 
 def integer_network(x: Floats) -> onnx.ModelProto:
@@ -95,7 +91,7 @@ def integer_network(x: Floats) -> onnx.ModelProto:
 
 def write_rival(folder: Path) -> None:
     """emx-onnx-cgen's code, as a folder that the devices run."""
-    (folder / "src").mkdir(parents=True)
+    (folder / "src").mkdir()
     onnx.save(integer_network(images("fashion_mac").reshape(-1, 784)), folder / "rival.onnx")
     options = "compile rival.onnx src/rival.c --model-name rival --large-weight-threshold 0 --large-temp-threshold 0"
     subprocess.run(
@@ -116,28 +112,28 @@ def rival(chip: str, folder: Path) -> Figures:
     np.testing.assert_array_equal([result.outputs[0].argmax() for result in results], classes)
     assert device.footprint
     instructions = float(np.mean([result.cost or 0 for result in results]))
-    return figures("fashion_mac", instructions, device.footprint.flash_bytes, results[0].stack_bytes or 0)
+    ram = (results[0].stack_bytes or 0) + results[0].outputs[0].nbytes
+    return figures("fashion_mac", instructions, device.footprint.flash_bytes, ram)
 
 
-def measure(scratch: Path, compilers: set[str]) -> Iterator[tuple[str, list[Figures]]]:
-    for name, options in NETWORKS.items():
-        title = " ".join([f"`{name}`", *options.values()])
-        yield title, [network(name, chip, scratch / f"{name}-{chip}", compilers) for chip in CHIPS]
-    write_rival(scratch / "rival")
-    yield "`fashion_mac` int8, emx-onnx-cgen", [rival(chip, scratch / "rival") for chip in CHIPS]
-    yield "Binary dense 784→256", [binary_layer(chip, scratch / f"binary-{chip}") for chip in CHIPS]
+def print_rows(title: str, columns: Sequence[Figures]) -> None:
+    for row, figure in enumerate(columns[0]):
+        print(f"| {'' if row else title} | {figure} | {' | '.join(each[figure] for each in columns)} |", flush=True)
 
 
 @click.command(help=__doc__)
 def main() -> None:
-    compilers: set[str] = set()
     print(f"| Network | | {' | '.join(CHIPS)} |\n|---|---|{'--:|' * len(CHIPS)}")
+    for name, options in NETWORKS.items():
+        results = [measured(corpus_file(f"{name}.onnx"), chip, images(name), **options) for chip in CHIPS]
+        columns = [figures(name, each.instructions, each.flash_bytes, each.ram_bytes) for each in results]
+        print_rows(" ".join([f"`{name}`", *options.values()]), columns)
     with tempfile.TemporaryDirectory() as scratch:
-        for title, columns in measure(Path(scratch), compilers):
-            for row, figure in enumerate(columns[0]):
-                cells = ["" if row else title, figure, *(column[figure] for column in columns)]
-                print(f"| {' | '.join(cells)} |", flush=True)
-    print("", *(f"- {compiler}" for compiler in sorted(compilers)), sep="\n")
+        write_rival(Path(scratch))
+        print_rows("`fashion_mac` int8, emx-onnx-cgen", [rival(chip, Path(scratch)) for chip in CHIPS])
+    print_rows("Binary dense 784→256", [binary_layer(chip) for chip in CHIPS])
+    print("\nMeans over the test images. RAM is the arena, the stack and the outputs.\n")
+    print(*(f"- {chip}: `{each.compiler}`" for chip, each in zip(CHIPS, results, strict=True)), sep="\n")
 
 
 if __name__ == "__main__":
