@@ -60,11 +60,12 @@ def _merge(draft: Path, new: dict[str, str], final: Path, sources: Sequence[Path
         if not (final / _JOURNAL).exists():
             undo.callback(_forget, final, old)
         journal.replace(final / _JOURNAL)
+        for name in arriving:
+            undo.callback(_remove_empty_parents, final, name)
+            (final / name).parent.mkdir(parents=True, exist_ok=True)
         for index, name in enumerate(sorted(leaving, key=lambda name: name != FILE_NAME)):
             _move(final / name, draft.with_name(f"old{index}"), undo)
         for name in sorted(arriving, key=lambda name: name == FILE_NAME):
-            undo.callback(_remove_empty_parents, final, name)
-            (final / name).parent.mkdir(parents=True, exist_ok=True)
             _move(draft / name, final / name, undo)
         undo.pop_all()
     (final / _JOURNAL).unlink()

@@ -10,7 +10,7 @@ from mamdeploy.writers.c import Golden, Vectors, write_c
 from mamdeploy.writers.plan import steps
 from mamdeploy.writers.plan.steps import Grid, Plan, Tensor
 
-WARNINGS = ["-Wall", "-Wextra", "-pedantic", "-Wshadow", "-Werror"]
+WARNINGS = ["-Wall", "-Wextra", "-pedantic", "-Wshadow", "-Wconversion", "-Werror"]
 CORTEX_M0 = ["-mthumb", "-mcpu=cortex-m0"]
 
 

@@ -14,7 +14,8 @@ from mamdeploy.writers.plan.steps import Plan, Tensor
 
 def random_buffer(rng, stages):
     first = int(rng.integers(stages))
-    return {stage: 8 * int(rng.integers(1, 50)) for stage in range(first, first + int(rng.integers(1, 6)))}
+    sizes = np.repeat(8 * rng.integers(1, 50, 2), rng.integers(1, 4, 2))
+    return dict(enumerate(sizes.tolist(), first))
 
 
 def test_live_buffers_never_overlap_and_little_is_wasted():

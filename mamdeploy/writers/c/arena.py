@@ -38,14 +38,23 @@ def plan_arena(buffers: Sequence[Buffer]) -> tuple[list[int], int]:
 
 
 def _place(buffers: Sequence[Buffer], order: Iterable[int], top: int) -> tuple[list[int], int]:
+    # By stage: the ranges in use, and those of them that are new, which are all that an unchanged buffer must check.
     taken: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
+    new: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
     offsets, end = [0] * len(buffers), 0
     for index in order:
         buffer, largest = buffers[index], max(buffers[index].values())
-        barred = sorted({(low - size, high) for stage, size in buffer.items() for low, high in taken[stage]})
+        changes = {stage for stage, size in buffer.items() if size != buffer.get(stage - 1)}
+        barred = sorted(
+            (low - size, high)
+            for stage, size in buffer.items()
+            for low, high in (taken if stage in changes else new)[stage]
+        )
         offset = offsets[index] = _best_offset(barred, max(top - largest, 0))
         for stage, size in buffer.items():
             taken[stage].append((offset, offset + size))
+        for stage in changes:
+            new[stage].append(taken[stage][-1])
         end = max(end, offset + largest)
     return offsets, end
 

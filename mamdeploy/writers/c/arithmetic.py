@@ -66,7 +66,10 @@ def encodings(step: Step, target: Target) -> list[Call]:
         case steps.Cast() if (step.x.dtype, step.y.dtype) == ("int64", "float32"):
             return [_call(step, "longs_to_floats", _COSTS["cast"][1], size=step.x.size)]
         case steps.Rescale():
-            arrays = dict(multipliers=step.multipliers.astype(np.int32), offsets=step.offsets.astype(np.int64))
+            arrays: dict[str, Field] = {
+                "multipliers": step.multipliers.astype(np.int32),
+                "offsets": step.offsets.astype(np.int64),
+            }
             return [_each_row(step, "rescale_columns", cost["rescale"], shift=step.shift, **arrays)]
         case steps.Softmax():
             return [_each_row(step, "softmax_rows", cost["softmax"], logarithmic=int(step.log))]

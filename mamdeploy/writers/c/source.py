@@ -72,11 +72,12 @@ def _argument(tensor: Tensor, plan: Plan) -> Argument:
 
 def _account(invocations: Sequence[Invocation]) -> list[Stage]:
     """An array that stages share counts for the first."""
-    stages, seen = [], set()
+    stages = []
+    seen: set[tuple[str, bytes]] = set()
     for each in invocations:
         step, call = each.step, each.call
         arrays = [*arrays_in(call.parameters), *(tensor.data for tensor in step.inputs if tensor.data is not None)]
-        sizes = {(array.dtype, array.tobytes()): array.nbytes for array in arrays}
+        sizes = {(array.dtype.name, array.tobytes()): array.nbytes for array in arrays}
         constant_bytes = sum(size for key, size in sizes.items() if key not in seen)
         seen.update(sizes)
         counts = constant_bytes, each.live_bytes, _products(step), call.instructions
