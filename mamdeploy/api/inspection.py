@@ -13,6 +13,8 @@ from mamdeploy.api.sources import ModelSource, Source
 from mamdeploy.graph import TensorSpec, constant, layer_name
 from mamdeploy.ops.binary import attributes_of, row_length
 from mamdeploy.recognize import Skipped, recognize
+from mamdeploy.recognize.quantized.layers import has_quantized_weights, quantized_name
+from mamdeploy.recognize.quantized.weights import Scaled, is_stored, read_scaled
 
 _WEIGHTED_OPS = ("Gemm", "MatMul", "Conv")
 
@@ -76,6 +78,12 @@ def _bytes(values: Iterable[ir.Value | None]) -> int:
     return sum(array.nbytes for array in map(constant, values) if array is not None)
 
 
+def _stored_bytes(values: Sequence[ir.Value | None]) -> int:
+    """Of the constants, and of those that the other values are computed from."""
+    producers = [node for value in values if value and (node := value.producer())]
+    return _bytes(values) + sum(_stored_bytes(node.inputs) for node in producers if is_stored(node.outputs[0]))
+
+
 def _summarize_layer(placed: ops.PlacedLayer) -> LayerSummary:
     layer, nonzero = placed.layer, placed.layer.nonzero()
     density = nonzero / (layer.neurons * layer.inputs)
@@ -92,12 +100,16 @@ def _summarize_binary(node: ir.Node) -> LayerSummary | None:
 
 
 def _summarize_standard(node: ir.Node) -> LayerSummary | None:
-    """A node with weights that we leave as they are."""
-    value = node.inputs[1] if node.domain == "" and node.op_type in _WEIGHTED_OPS else None
+    """A convolution, or another node with weights that is no layer of `ops.find_layers`."""
+    is_ours = ops.INT8_CONV.matches(node)
+    value = node.inputs[1] if is_ours or (node.domain == "" and node.op_type in _WEIGHTED_OPS) else None
     weight = constant(value)
+    name, size = (node.name or "layer") if is_ours or not value else layer_name(value, node), _bytes(node.inputs[1:])
+    if value and has_quantized_weights(node) and isinstance(scaled := read_scaled(value), Scaled):
+        weight, name, size = scaled.integers, quantized_name(node), _stored_bytes(node.inputs[1:])
     if value is None or weight is None or weight.ndim < 2 or weight.size == 0:
         return None
     neurons_last = node.op_type == "MatMul" or (node.op_type == "Gemm" and not node.attributes.get_int("transB"))
     neurons, nonzero = weight.shape[-1 if neurons_last else 0], int(np.count_nonzero(weight))
     counts = neurons, weight.size // neurons, nonzero, nonzero / weight.size
-    return LayerSummary(layer_name(value, node), node.op_type, "dense", *counts, _bytes(node.inputs[1:]))
+    return LayerSummary(name, node.op_type, "dense", *counts, size)

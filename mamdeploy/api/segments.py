@@ -1,8 +1,9 @@
 """Comparing a model with its source segment by segment.
 
 A sign, a quantiser or an ArgMax turns a rounding error into a whole step and, like a saturated Softmax, hides any
-error smaller than a step. So the model is cut in front of each, and after each binary node. At a cut its tensor is
-compared with the source's, and the source's goes on in its place: no difference reaches the next segment.
+error smaller than a step. So the model is cut in front of each, and after each binary node and each int8 node that
+replaced a quantised one. At a cut its tensor is compared with the source's, and the source's goes on in its place: no
+difference reaches the next segment.
 """
 
 from __future__ import annotations
@@ -17,14 +18,18 @@ import onnx_ir as ir
 from mamdeploy import ops
 from mamdeploy.api.probing import probe
 from mamdeploy.api.sources import Source
-from mamdeploy.graph import Array, describe, format_shape
+from mamdeploy.files import temporary_path
+from mamdeploy.graph import Array, constant, describe, format_shape
 from mamdeploy.ops.binary import undecided
 from mamdeploy.recognize import checkpoints
 from mamdeploy.recognize.loading import SourceTensors
+from mamdeploy.recognize.quantized.operators import unsign_weights
+from mamdeploy.recognize.quantized.ties import Requantized, requantized
+from mamdeploy.recognize.reading import read
 from mamdeploy.runtime.compare import describe_difference, differing
 from mamdeploy.runtime.runner import Outputs, Runner
 from mamdeploy.runtime.steps import hides_errors, is_binary
-from mamdeploy.runtime.tapping import fed_name
+from mamdeploy.runtime.tapping import fed_name, save_lightly
 
 # One call of the source: what it was fed, and its outputs with the tensors at the cuts.
 Call = tuple[Mapping[str, Array], Outputs]
@@ -35,25 +40,44 @@ class Cut:
     value: ir.Value
     source_name: str
     from_source: Callable[[Array], Array] = np.asarray
+    requantized: Requantized | None = None
 
     @property
     def name(self) -> str:
         return str(self.value.name)
+
+    def deciding(self) -> list[ir.Value]:
+        """The inner tensors that tell which of the cut's values lie within rounding of a threshold or a tie."""
+        node = self.value.producer()
+        inputs = node.inputs[: 2 if ops.INT8_ADD.matches(node) else 1] if node else ()
+        return [x for x in inputs if x and x.producer()] if self.requantized or (node and _has_threshold(node)) else []
+
+    def fault(self, expected: Array, actual: Array, tensors: Mapping[str, Array]) -> str | None:
+        node = self.value.producer()
+        assert node is not None
+        fault = node_fault(node, expected, actual, tensors)
+        if fault and self.requantized and expected.shape == actual.shape:
+            given = (tensors.get(str(value.name), constant(value)) for value in node.inputs if value)
+            allowed = self.requantized.allows(node, [array for array in given if array is not None], expected, actual)
+            fault = describe_difference(expected, actual, (expected != actual) & ~allowed)
+        return fault and f"{describe(node)}{'' if is_binary(node) else ', or a node before it,'} {fault}"
 
 
 def find_cuts(source: Source, among: SourceTensors | None = None) -> list[Cut]:
     """Where to cut `source.model`, in running order; only at tensors that are `among` these, if given."""
     graph = source.model.graph
     known = {point.value: Cut(point.value, point.source_name, point.from_source) for point in checkpoints(source.model)}
+    results = requantized(source.model) or {}
+    for value in (value for node in graph for value in node.outputs):
+        if result := results.get(str(value.name)):
+            known[value] = Cut(value, result.source_name, result.from_source, result)
 
     def cut_at(value: ir.Value) -> Cut | None:
-        if among is not None and not all(map(among.holds, [value, *_threshold_input(value.producer())])):
-            return None
-        if value in known:
-            return known[value] if known[value].source_name in source.tensors.specs else None
-        return Cut(value, str(value.name)) if source.tensors.holds(value) else None
+        cut = known.get(value) or Cut(value, str(value.name))
+        is_in_source = cut.source_name in source.tensors.specs if value in known else source.tensors.holds(value)
+        return cut if is_in_source and (among is None or all(map(among.holds, [value, *cut.deciding()]))) else None
 
-    cuts = {value: cut_at(value) for node in graph if is_binary(node) for value in node.outputs}
+    cuts = {value: cut_at(value) for node in graph for value in node.outputs if is_binary(node) or value in known}
     pending, seen = [node.inputs[0] for node in hides_errors(graph)], set()
     while pending:
         value = pending.pop()
@@ -68,9 +92,21 @@ def find_cuts(source: Source, among: SourceTensors | None = None) -> list[Cut]:
 
 def source_for(source: Source, cuts: Sequence[Cut]) -> Runner:
     """The source, giving the tensors at the cuts too."""
+    taps = [cut.source_name for cut in cuts]
+    if requantized(source.model) is not None:
+        return _quantized_source(source, taps)
     # Folding BatchNorm into ±1 weights, as onnxruntime would, makes exact sums inexact.
     is_exact = any(is_binary(cut.value.producer()) for cut in cuts)
-    return source.reference([cut.source_name for cut in cuts], optimize=not is_exact)
+    return source.reference(taps, optimize=not is_exact)
+
+
+def _quantized_source(source: Source, taps: Sequence[str]) -> Runner:
+    """As its ops define it: onnxruntime's fused integer kernels round otherwise, and on some CPUs they saturate."""
+    model = read(source.file)
+    if not unsign_weights(model):
+        return source.reference(taps, optimize=False)
+    with temporary_path() as copy:
+        return probe(save_lightly(model, copy), source.interface, taps, optimize=False)
 
 
 def first_fault(
@@ -78,25 +114,19 @@ def first_fault(
 ) -> str | None:
     """What is wrong with the first segment of `file` that differs from the source's, if one does."""
     dtypes = {cut.name: cut.value.dtype or ir.DataType.FLOAT for cut in cuts}
-    taps = [str(x.name) for cut in cuts for x in _threshold_input(cut.value.producer())]
+    taps = [str(x.name) for cut in cuts for x in cut.deciding()]
     runner = probe(file, interface, taps, dtypes, kernels=kernels)
     for feeds, expected in calls:
         fed = {cut.name: np.asarray(cut.from_source(expected[cut.source_name]), order="C") for cut in cuts}
         actual = runner.call({**feeds, **{fed_name(name): array for name, array in fed.items()}})
+        tensors = {**actual, **feeds, **fed}
         for cut in cuts:
-            node = cut.value.producer()
-            assert node is not None
-            if fault := node_fault(node, fed[cut.name], actual[cut.name], {**actual, **feeds, **fed}):
-                return f"{describe(node)}{'' if is_binary(node) else ', or a node before it,'} {fault}"
+            if fault := cut.fault(fed[cut.name], actual[cut.name], tensors):
+                return fault
         for name in interface.outputs:
             if name not in fed and (fault := node_fault(None, expected[name], actual[name], {})):
                 return f"output {name!r} {fault}"
     return None
-
-
-def _threshold_input(node: ir.Node | None) -> list[ir.Value]:
-    """The inner tensor, if any, that tells which of the node's results lie within rounding of a threshold."""
-    return [x for x in node.inputs[:1] if x and x.producer()] if node and _has_threshold(node) else []
 
 
 def _has_threshold(node: ir.Node) -> bool:

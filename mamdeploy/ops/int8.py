@@ -7,7 +7,7 @@ Each forms an integer accumulator, and ends as the int8 layers of `layer.py` do:
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -38,40 +38,52 @@ def window_of(attributes: dict[str, Any]) -> Window:
     return Window.of_conv({"dilations": (1, 1), **attributes})
 
 
-def _requantized(accumulator: Array, scale: Array, y_zero: int, relu: int = 0) -> Array:
+def requantize(accumulator: Array, scale: Array, y_zero: int, relu: int = 0) -> Array:
     with np.errstate(over="ignore"):
         real = accumulator.astype(np.float32) * scale
     return np.asarray(np.clip(np.rint(real) + y_zero, y_zero * relu, 255)).astype(np.uint8)
 
 
-def _centred_pixels(x: Array, zero: int) -> Array:
-    """Channels last, and in float64, which holds every sum exactly."""
-    return np.subtract(x.transpose(0, 2, 3, 1), zero, dtype=np.float64, order="C")
+def centred(x: Array, zero: int) -> Array:
+    """In float64, which holds every sum exactly."""
+    return np.asarray(x.astype(np.float64) - zero)
 
 
-def _conv(x: Array, weight: Array, bias: Array, scale: Array, **attributes: Any) -> Array:
+def _taps(x: Array, attributes: dict[str, Any]) -> Iterator[Array]:
+    return window_of(attributes).taps(np.ascontiguousarray(x.transpose(0, 2, 3, 1)), 0)
+
+
+def conv_sums(x: Array, weight: Array, attributes: dict[str, Any]) -> Array:
+    """The accumulator for a centred `x`, without the bias."""
     groups, (neurons, depth) = attributes["group"], weight.shape[:2]
     # [place in the window, group, channel, neuron]
     filters = weight.reshape(groups, neurons // groups, depth, -1).transpose(3, 0, 2, 1).astype(np.float64, order="C")
-    taps = window_of(attributes).taps(_centred_pixels(x, attributes["x_zero"]), 0)
     sums: Any = 0
-    for tap, weights in zip(taps, filters, strict=True):
+    for tap, weights in zip(_taps(x, attributes), filters, strict=True):
         sums = sums + tap.reshape(-1, groups, depth).swapaxes(0, 1) @ weights
-    sums = sums.swapaxes(0, 1).reshape(*tap.shape[:3], neurons)
-    return _requantized(sums + bias, scale, attributes["y_zero"], attributes["relu"]).transpose(0, 3, 1, 2)
+    return np.asarray(sums.swapaxes(0, 1).reshape(*tap.shape[:3], neurons).transpose(0, 3, 1, 2))
 
 
-def _add(a: Array, b: Array, scale: Array, **attributes: int) -> Array:
-    first, second = (
-        attributes[f"{name}_weight"] * (x.astype(np.int32) - attributes[f"{name}_zero"])
-        for name, x in (("a", a), ("b", b))
-    )
-    return _requantized(np.asarray(first + second), scale, attributes["y_zero"], attributes["relu"])
+def pool_sums(x: Array, attributes: dict[str, Any]) -> Array:
+    """The accumulator for a centred `x`."""
+    return np.asarray(sum(_taps(x, attributes))).transpose(0, 3, 1, 2)
+
+
+def add_terms(a: Array, b: Array, attributes: dict[str, Any]) -> list[Array]:
+    return [attributes[f"{name}_weight"] * centred(x, attributes[f"{name}_zero"]) for name, x in (("a", a), ("b", b))]
+
+
+def _conv(x: Array, weight: Array, bias: Array, scale: Array, **attributes: Any) -> Array:
+    sums = conv_sums(centred(x, attributes["x_zero"]), weight, attributes)
+    return requantize(sums + bias[:, None, None], scale[:, None, None], attributes["y_zero"], attributes["relu"])
+
+
+def _add(a: Array, b: Array, scale: Array, **attributes: Any) -> Array:
+    return requantize(np.add(*add_terms(a, b, attributes)), scale, attributes["y_zero"], attributes["relu"])
 
 
 def _average_pool(x: Array, scale: Array, **attributes: Any) -> Array:
-    sums = np.asarray(sum(window_of(attributes).taps(_centred_pixels(x, attributes["x_zero"]), 0)))
-    return _requantized(sums, scale, attributes["y_zero"]).transpose(0, 3, 1, 2)
+    return requantize(pool_sums(centred(x, attributes["x_zero"]), attributes), scale, attributes["y_zero"])
 
 
 def _check_numbers(node: ir.Node, scale_shape: Sequence[Dim]) -> None:

@@ -9,12 +9,13 @@ from mamdeploy.recognize.binary import fuse_binary_layers
 from mamdeploy.recognize.binary.checkpoints import Checkpoint, checkpoints
 from mamdeploy.recognize.loading import load_model
 from mamdeploy.recognize.mam import fuse_mam_layers
+from mamdeploy.recognize.quantized import fuse_quantized_layers
 from mamdeploy.recognize.reading import external_files
 from mamdeploy.recognize.skipped import Skipped
 
 __all__ = ["Checkpoint", "Skipped", "checkpoints", "external_files", "load_model", "recognize"]
 
-_FAMILIES = (fuse_mam_layers, fuse_binary_layers)
+_FAMILIES = (fuse_quantized_layers, fuse_mam_layers, fuse_binary_layers)
 
 
 def recognize(model: ir.Model) -> list[Skipped]:

@@ -33,7 +33,7 @@ def quantizes(node: ir.Node) -> bool:
     """Whether the node puts real numbers on fixed levels."""
     if is_binary(node):
         return node.outputs[0].dtype == ir.DataType.INT8 or ops.SIGN.matches(node)
-    if node.domain or not node.inputs or not _is_float(node.inputs[0]):
+    if node.domain or not node.inputs or not _is_float(node.inputs[0]) or _quantizes_weights(node):
         return False
     return node.op_type in _QUANTIZING or (node.op_type == "Cast" and not _is_float(node.outputs[0]))
 
@@ -53,6 +53,10 @@ def hides_errors(graph: ir.Graph) -> list[ir.Node]:
         or (not node.domain and node.op_type in _CHOOSING)
         or (node in last and node.op_type in _SATURATING)
     ]
+
+
+def _quantizes_weights(node: ir.Node) -> bool:
+    return node.op_type == "QuantizeLinear" and constant(node.inputs[0]) is not None
 
 
 def _is_float(value: ir.Value | None) -> bool:
