@@ -82,7 +82,7 @@ def _trunc(emit: Emitter) -> Term:
         shifted = emit.unless_neutral("Div", whole, 2.0 ** (_bits(emit, before) - _bits(emit, after)))
         return _dequantize(emit, _round(emit, shifted, "FLOOR"), scale, zero)
     x, scale, zero, _, output_scale, after = emit.inputs(*roles, "output scale", "output bit width")
-    divisor = np.asarray(2 ** np.round(np.log2(emit.known(emit("Div", output_scale, scale), "scales"))))
+    divisor = np.asarray(np.exp2(np.round(np.log2(emit.known(emit("Div", output_scale, scale), "scales")))))
     shifted = emit.unless_neutral("Div", emit("Round", _rescale(emit, x, scale, zero)), divisor)
     clipped = _clip(emit, shifted, _bits(emit, after), narrow_by_default=0)
     return _dequantize(emit, _round(emit, clipped, "FLOOR"), output_scale, emit("Div", zero, divisor))

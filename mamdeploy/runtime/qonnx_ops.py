@@ -26,6 +26,16 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 }
 
 
+def _on_arrays(function: Callable[..., Array]) -> Callable[..., Array]:
+    """For an element-wise op. NumPy 1 turns a float32 scalar into float64 as soon as it meets a Python number."""
+
+    def on_arrays(x: Array, *others: Array, **attributes: Any) -> Array:
+        y = function(np.atleast_1d(x), *others, **attributes)
+        return y if any(array.ndim for array in (x, *others)) else y.reshape(())
+
+    return on_arrays
+
+
 def _bipolar(x: Array) -> Array:
     return np.where(x >= 0, 1, -1).astype(x.dtype)
 
@@ -36,6 +46,7 @@ def _clamp(x: Array, bits: Array, signed: int, narrow: int) -> Array:
     return np.asarray(np.clip(x, x.dtype.type(low), x.dtype.type(high)))
 
 
+@_on_arrays
 def _quant(
     x: Array, scale: Array, zero: Array, bits: Array, *, signed: int = 1, narrow: int = 1, **attributes: Any
 ) -> Array:
@@ -44,6 +55,7 @@ def _quant(
     return np.asarray((level - zero) * scale)
 
 
+@_on_arrays
 def _trunc(x: Array, scale: Array, zero: Array, bits: Array, *output: Array, **attributes: Any) -> Array:
     rounding, level = _ROUNDINGS[attributes.get("rounding_mode", "FLOOR").upper()], np.rint(x / scale + zero)
     if len(output) == 1:
@@ -64,7 +76,8 @@ def _multi_threshold(x: Array, thresholds: Array, *, data_layout: str = "", **at
     values, counts = (array if len(thresholds) == 1 else np.moveaxis(array, axis, -1) for array in (x, count))
     for step in thresholds.T:
         counts += values >= step.squeeze()
-    return np.asarray(attributes.get("out_scale", 1.0) * count + attributes.get("out_bias", 0.0))
+    scale, bias = (x.dtype.type(attributes.get(*entry)) for entry in (("out_scale", 1.0), ("out_bias", 0.0)))
+    return np.asarray(scale * count + bias)
 
 
 def _windows(x: Array, axes: tuple[int, int], kernel: Sequence[int], strides: Sequence[int]) -> Array:
