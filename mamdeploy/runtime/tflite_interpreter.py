@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import importlib
-import importlib.metadata
 import importlib.util
+import os
 import signal
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -35,7 +35,13 @@ class Port(NamedTuple):
 
 
 def is_tflite(path: Path) -> bool:
-    return path.suffix.lower() == ".tflite"
+    """By its name or, since `--format` allows any, by the identifier in it."""
+    if path.suffix.lower() == ".tflite":
+        return True
+    if not path.is_file() or not os.access(path, os.R_OK):
+        return False
+    with path.open("rb") as file:
+        return file.read(8)[4:] == b"TFL3"
 
 
 def _package() -> str:
@@ -50,7 +56,7 @@ def _package() -> str:
 def runtime_name() -> str:
     """The runtime that runs TFLite files here, and its version."""
     package = _package()
-    return f"{_PACKAGES[package]} {importlib.metadata.version(package)}"
+    return f"{_PACKAGES[package]} {_imported(package).__version__}"
 
 
 def describe_exit(status: int) -> str:
@@ -84,7 +90,14 @@ def runtime_module() -> Any:
     package = _package()
     if package == "tflite_runtime" and not np.__version__.startswith("1."):
         raise MamdeployError("tflite-runtime does not work with NumPy 2: run `pip install 'numpy<2'`")
-    return importlib.import_module(f"{package}.interpreter")
+    return _imported(f"{package}.interpreter")
+
+
+def _imported(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except (ImportError, OSError) as error:
+        raise MamdeployError(f"{module} is installed, but does not load: {error}") from error
 
 
 class Interpreter:

@@ -45,8 +45,12 @@ class Value:
     name: str = ""
 
     @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
     def bytes(self) -> int:
-        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+        return self.size * np.dtype(self.dtype).itemsize
 
 
 @dataclass(frozen=True)
@@ -110,7 +114,7 @@ class Graph:
 
     def low_rank(self, x: Value) -> Value:
         """`x` in any shape that element-wise ops take."""
-        return x if 0 < len(x.shape) <= _HIGHEST_BROADCAST_RANK else self.copy(x, [math.prod(x.shape)])
+        return x if 0 < len(x.shape) <= _HIGHEST_BROADCAST_RANK else self.copy(x, [x.size])
 
     def transpose(self, x: Value, order: Sequence[int]) -> Value:
         result = Value(x.dtype, tuple(x.shape[axis] for axis in order), x.scaling)

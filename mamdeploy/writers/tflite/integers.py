@@ -54,10 +54,13 @@ def choose_scalings(plan: Plan) -> dict[Tensor, Scaling]:
         if _SCALES[0] <= scale <= _SCALES[1]:
             scales.setdefault(first[tensor], float(np.float32(scale)))
 
-    # The real steps come first, so that an 8-bit input or output says what it stands for.
+    # Real steps come first: an 8-bit input or output then says what it stands for, and DEQUANTIZE needs no help.
+    results = {first.get(tensor) for tensor in plan.outputs}
     for step in plan.steps:
-        if isinstance(step, steps.Quantize | steps.Dequantize):
-            propose(step.y if isinstance(step, steps.Quantize) else step.x, step.step)
+        if isinstance(step, steps.Dequantize):
+            propose(step.x, step.step)
+        elif isinstance(step, steps.Quantize) and first[step.y] in results:
+            propose(step.y, step.step)
     for step in plan.steps:
         if isinstance(step, steps.QuantizedAdd) and step.y in first:
             ratios = dict(zip(step.inputs, add_ratios(step), strict=True))

@@ -29,13 +29,19 @@ _FEWEST_NARROW_INDICES = 128
 
 
 def fully_connected(graph: Graph, x: Value, layer: Layer, y: Scaling | None) -> Value:
+    """`x` and the result may have any shape. A lone sample has no axis: TFLite Micro's kernels pay for each."""
     quantization, is_sparse = layer.quantization, _is_worth_gathering(layer)
+    rows = x.size // layer.inputs
     layer = replace(layer, weight=layer.sparse() if is_sparse else layer.dense())
     activation = RELU if layer.relu else NONE
     if layer.kind == "gemm" and not is_sparse:
+        x = graph.reshape(x, (rows, layer.inputs))
         if quantization:
             return linear.quantized_sums(graph, x, layer.dense(), layer.bias, None, quantization, layer.relu, y)
         return linear.weighted_sums(graph, x, layer.dense(), layer.bias, None, activation)
+    x = graph.reshape(
+        x, (layer.inputs,) if rows == 1 else (rows, layer.inputs) if is_sparse else (rows, 1, layer.inputs)
+    )
     if quantization:
         x = integers.to_floats(graph, x, quantization.x_zero - integers.UINT8_OFFSET)
     sums = _sparse(graph, x, layer) if is_sparse else _dense_mam(graph, x, layer)
@@ -56,19 +62,18 @@ def _index_type(count: int) -> np.dtype[np.signedinteger]:
 
 
 def _dense_mam(graph: Graph, x: Value, layer: Layer) -> Value:
-    (rows, inputs), weight = x.shape, layer.dense()
-    x = graph.reshape(x, (rows, 1, inputs))
-    results = []
-    for part in chunks(layer.neurons, 4 * inputs * (rows + (weight.dtype == np.int8))):
-        products = graph.combine("MUL", x, integers.float_weights(graph, weight[None, part]))
-        results.append([graph.reduce(kind, products, 2) for kind in _REDUCTIONS["mam"]])
-    return _max_plus_min(graph, [graph.join(parts, 1) for parts in zip(*results, strict=True)], layer, layer.starts())
+    weight, results = layer.dense(), []
+    for part in chunks(layer.neurons, x.bytes + 4 * layer.inputs * (weight.dtype == np.int8)):
+        products = graph.combine("MUL", x, integers.float_weights(graph, weight[part]))
+        results.append([graph.reduce(kind, products, len(products.shape) - 1) for kind in _REDUCTIONS["mam"]])
+    extremes = [graph.join(parts, len(parts[0].shape) - 1) for parts in zip(*results, strict=True)]
+    return _max_plus_min(graph, extremes, layer, layer.starts())
 
 
 def _sparse(graph: Graph, x: Value, layer: Layer) -> Value:
     """Rows of like length are padded to one, and go together. Samples are on the last axis, to be gathered at once."""
-    (rows, inputs), matrix = x.shape, layer.sparse()
-    x = graph.reshape(x, (inputs, 1)) if rows == 1 else graph.transpose(x, (1, 0))
+    rows, matrix = x.size // layer.inputs, layer.sparse()
+    x, spread = (x, ...) if rows == 1 else (graph.transpose(x, (1, 0)), (..., None))
     order = np.argsort(-matrix.row_lengths.astype(np.int64), kind="stable")
     firsts = np.cumsum(matrix.row_lengths, dtype=np.int64) - matrix.row_lengths
     # An index, a weight in float32, and for each sample an input and a product; never all at once.
@@ -76,13 +81,13 @@ def _sparse(graph: Graph, x: Value, layer: Layer) -> Value:
     results = []
     for part in _groups(np.maximum(matrix.row_lengths[order].astype(np.int64), 1), bytes_each):
         columns, weights = _padded(matrix, firsts[order[part]], matrix.row_lengths[order[part]], layer.kind == "mam")
-        products = graph.combine("MUL", _gather(graph, x, columns), integers.float_weights(graph, weights[..., None]))
+        products = graph.combine("MUL", _gather(graph, x, columns), integers.float_weights(graph, weights[spread]))
         results.append([graph.reduce(kind, products, 0) for kind in _REDUCTIONS[layer.kind]])
     joined = [graph.join(parts, 0) for parts in zip(*results, strict=True)]
     if layer.kind == "mam":
-        joined = [_max_plus_min(graph, joined, layer, [start[order, None] for start in layer.sparse_starts()])]
+        joined = [_max_plus_min(graph, joined, layer, [start[order][spread] for start in layer.sparse_starts()])]
     sums = _gather(graph, joined[0], np.argsort(order))
-    return graph.reshape(sums, (1, layer.neurons)) if rows == 1 else graph.transpose(sums, (1, 0))
+    return sums if rows == 1 else graph.transpose(sums, (1, 0))
 
 
 def _groups(lengths: Array, bytes_each: int) -> Iterator[slice]:

@@ -44,7 +44,7 @@ def _check(step: Step) -> None:
 
 
 def _refusal(step: Step, reason: str) -> ModelError:
-    return ModelError(f"TFLite cannot express {step.name}: {reason}")
+    return ModelError(f"TFLite cannot express {step.name!r}: {reason}")
 
 
 class _Lowering:
@@ -92,6 +92,8 @@ class _Lowering:
                 steps.Clip() | steps.Activation() | steps.Quantize() | steps.Dequantize() | steps.Sign() | steps.Cast()
             ):
                 return self.each_value(step, graph.low_rank(self.value(step.x)))
+            case steps.FullyConnected():
+                return layers.fully_connected(graph, self.value(step.x), step.layer, self.scalings.get(step.y))
             case steps.QuantizedAdd():
                 x = graph.low_rank(self.value(step.x))
                 return _add(graph, x, graph.reshape(self.value(step.other), x.shape), step, self.scalings.get(step.y))
@@ -130,8 +132,6 @@ class _Lowering:
     def in_shape(self, step: Step, x: Value) -> Value:
         graph, y = self.graph, self.scalings.get(step.y)
         match step:
-            case steps.FullyConnected():
-                return layers.fully_connected(graph, x, step.layer, y)
             case steps.Convolution() if step.quantization:
                 return linear.quantized_sums(
                     graph, x, step.weight, step.bias, step.window, step.quantization, step.relu, y

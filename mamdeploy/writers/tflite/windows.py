@@ -19,7 +19,8 @@ def builtin_padding(x: Value, window: Window) -> int | None:
     if not any(window.pads):
         return VALID
     for axis, size in enumerate(x.shape[1:3]):
-        total = max(0, (size - 1) // window.strides[axis] * window.strides[axis] + window.reach(axis) - size)
+        # A negative total never matches. SAME would mean 0 there, but tflite-runtime 2.14 then shifts the window.
+        total = (size - 1) // window.strides[axis] * window.strides[axis] + window.reach(axis) - size
         if window.pads[axis::2] != (total // 2, total - total // 2):
             return None
     return SAME
