@@ -93,6 +93,14 @@ def test_any_folder_name_gives_a_prefix(name, prefix):
     assert c_prefix(name) == prefix
 
 
+def test_a_kernels_helper_may_have_the_entry_points_name(tmp_path, monkeypatch):
+    include = Kernels.include
+    monkeypatch.setattr(Kernels, "include", lambda *given: include(*given).replace("elementwise_row", "net_run"))
+    export(tmp_path)
+    assert "static void net_run_(" in (tmp_path / "src/net.c").read_text()
+    run("gcc", *WARNINGS, "-fsyntax-only", tmp_path / "src/net.c")
+
+
 def test_two_exports_link_together_from_cpp(tmp_path):
     for prefix in ("first", "second"):
         export(tmp_path / prefix, prefix)

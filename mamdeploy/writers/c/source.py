@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Sequence
 
 from mamdeploy.manifest import Argument, Entry, Stage
@@ -21,6 +22,10 @@ class Source:
 
     def __init__(self, prefix: str, encode: Callable[[Step], Call]) -> None:
         self._trace = f"{prefix.upper()}_TRACE"
+        self._public = re.compile(
+            rf"\b({prefix}_(run|run_integer|self_test)"
+            rf"|{prefix.upper()}_(ALIGNED|TRACE|\w+_BYTES|(INTEGER_|INPUT\d|OUTPUT\d)\w+))\b"
+        )
         self._encode = encode
         self._kernels = Kernels()
         self._constants = Constants()
@@ -32,6 +37,8 @@ class Source:
         entry = Entry(function, inputs, outputs, order.arena_bytes, _account(order.invocations), tuple(plan.omitted))
         names = dict(zip((*plan.inputs, *plan.outputs), argument_names(entry), strict=True))
         kernels = "".join(self._kernels.include(f"{each.call.kernel}.c") for each in order.invocations)
+        # With some prefixes, a public name is also that of a kernel's helper.
+        kernels = self._public.sub(r"\1_", kernels)
         stages = [self._stage(each) for each in order.invocations]
         used = set(order.places.values())
         unused = [name for tensor, name in names.items() if tensor not in used]
