@@ -15,12 +15,12 @@ static void average_pool_float(const struct average_pool_float* p, const float* 
   for (uint32_t pixel = 0; pixel < w->pixels; ++pixel, y += channels, slide(w, &at)) {
     uint32_t count = 0;
     for (uint32_t c = 0; c < channels; ++c) y[c] = 0.0f;
-    for (uint32_t row = 0; row < w->rows; ++row) {
-      for (uint32_t column = 0; column < w->columns; ++column) {
+    UNROLLED(1) for (uint32_t row = 0; row < w->rows; ++row) {
+      UNROLLED(1) for (uint32_t column = 0; column < w->columns; ++column) {
         const float* values = float_pixel(window_pixel(w, &at, row, column));
         count += values || p->counts_pads;
         if (!values) continue;
-        for (uint32_t c = 0; c < channels; ++c) y[c] += values[c];
+        UNROLLED(4) for (uint32_t c = 0; c < channels; ++c) y[c] += values[c];
       }
     }
     for (uint32_t c = 0; c < channels; ++c) y[c] /= (float)count;

@@ -18,8 +18,8 @@ static void average_pool_uint8(const struct average_pool_uint8* p, const uint8_t
   for (uint32_t pixel = 0; pixel < w->pixels; ++pixel, y += channels, slide(w, &at)) {
     int32_t zeros = 0;
     UNROLLED(1) for (uint32_t c = 0; c < channels; ++c) sums[c] = 0;
-    for (uint32_t row = 0; row < w->rows; ++row) {
-      for (uint32_t column = 0; column < w->columns; ++column) {
+    UNROLLED(1) for (uint32_t row = 0; row < w->rows; ++row) {
+      UNROLLED(1) for (uint32_t column = 0; column < w->columns; ++column) {
         const uint8_t* values = window_pixel(w, &at, row, column);
         if (!values) continue;
         zeros += p->x_zero;

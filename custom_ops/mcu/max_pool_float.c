@@ -7,7 +7,8 @@ struct max_pool_float {
 };
 
 static inline float larger_float(float a, float b) {
-#if defined(CORE_FPU)
+// Helium would compare subnormals as 0.
+#if defined(CORE_FPU) && !defined(CORE_HELIUM)
   return a >= b || a != a ? a : b;
 #else
   return extreme_of(a, b, 1);
@@ -22,8 +23,8 @@ static void max_pool_float(const struct max_pool_float* p, const float* x, float
   start_sliding(w, x, &at);
   for (uint32_t pixel = 0; pixel < w->pixels; ++pixel, y += channels, slide(w, &at)) {
     int is_first = 1;
-    for (uint32_t row = 0; row < w->rows; ++row) {
-      for (uint32_t column = 0; column < w->columns; ++column) {
+    UNROLLED(1) for (uint32_t row = 0; row < w->rows; ++row) {
+      UNROLLED(1) for (uint32_t column = 0; column < w->columns; ++column) {
         const float* values = float_pixel(window_pixel(w, &at, row, column));
         if (!values) continue;
         if (!is_first) {

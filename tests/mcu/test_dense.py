@@ -44,7 +44,7 @@ def test_dense_layers_equal_numpy(target, tuned_for, compiler):
 
 
 @pytest.mark.parametrize(
-    ("target", "most"), [("cortex-m0", 3.7), ("cortex-m4", 1.0), ("cortex-m55", 0.179), ("rv32imc", 3.7)]
+    ("target", "most"), [("cortex-m0", 3.7), ("cortex-m4", 1.0), ("cortex-m55", 0.179), ("rv32imc", 3.6)]
 )
 def test_instructions_for_each_product(target, most):
     rng = np.random.default_rng(1)
@@ -52,6 +52,14 @@ def test_instructions_for_each_product(target, most):
     [result] = check(plan, [[random_input(rng, plan.inputs[0])]], target, choose=stored_densely)
     assert result.cost / sum(step.layer.weight.size for step in plan.steps) <= most
     np.testing.assert_allclose(result.stage_costs[0], estimates(plan, target)[0], rtol=0.3)
+
+
+def test_inputs_of_zero_cost_little_without_simd():
+    rng = np.random.default_rng(2)
+    plan = plan_of([dense(rng, tensor("uint8", (1, 256)), 64, short=True)])
+    x = random_input(rng, plan.inputs[0])
+    full, half = check(plan, [[x], [x * (np.arange(256) % 2 == 0)]], "cortex-m0", choose=stored_densely)
+    assert half.cost < 0.65 * full.cost
 
 
 def test_a_huge_sparse_layer_is_not_expanded():

@@ -20,10 +20,11 @@ from mamdeploy.writers.plan.steps import AveragePool, Convolution, MaxPool, Quan
 _PIXEL = Costs(m0=70, rv32=50, dsp=50, helium=50)
 _RUN = Costs(m0=35, rv32=25, dsp=22, helium=22)
 _BYTE = Costs(m0=2.8, rv32=2.5, dsp=0.8, helium=0.8)
-# In a depthwise convolution: listing a tap, and an int8 product in a block of four filters or outside one.
-_TAP = Costs(m0=22, rv32=12, dsp=12, helium=12)
-_BLOCK_PRODUCT = Costs(m0=7, rv32=5, dsp=2.2, helium=2.2)
-_LOOSE_PRODUCT = Costs(m0=12, rv32=10, dsp=8, helium=8)
+# In a depthwise convolution: listing a tap, and a product in a block of four filters or outside one.
+_TAP = Costs(m0=26, rv32=17, dsp=17, helium=17)
+_BLOCK_PRODUCT = Costs(m0=10, rv32=6, dsp=2.2, helium=1.5)
+_BLOCK_FLOAT = Costs(m0=190, rv32=118, dsp=5, helium=1.6)
+_LOOSE_PRODUCT = Costs(m0=12, rv32=10, dsp=10, helium=10)
 
 
 def encodings(step: Step, target: Target) -> list[Call]:
@@ -92,7 +93,10 @@ def _depthwise(step: Convolution, target: Target) -> Call:
     else:
         blocks = _in_fours(step.bias.astype(np.float32), weight)
         own = {"padding": np.zeros(channels, np.float32), "relu": int(step.relu)}
-        products, finishing = filters * (FLOAT_PRODUCT.on(target) + 4) + 3 * loose, (4 + 7 * step.relu) * filters
+        products, finishing = (
+            (filters - loose) * _BLOCK_FLOAT.on(target) + loose * (FLOAT_PRODUCT.on(target) + 8),
+            (4 + 7 * step.relu) * filters,
+        )
     shared = {"filters": filters, "multiplier": filters // channels, "block_words": blocks[0].size, "window": window}
     return Call(
         "depthwise_int8" if quantization else "depthwise_float",

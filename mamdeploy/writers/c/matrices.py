@@ -22,7 +22,7 @@ from mamdeploy.writers.plan.steps import DType
 _PART = 256
 _BLOCK = 8
 # Without an FPU, a product and its sum are two library calls.
-FLOAT_PRODUCT = Costs(m0=150, rv32=110, dsp=1.2, helium=1.2)
+FLOAT_PRODUCT = Costs(m0=195, rv32=122, dsp=1.2, helium=1.2)
 
 
 @dataclass(frozen=True)

@@ -16,15 +16,15 @@ from mamdeploy.writers.c.sliding import sliding_fields
 from mamdeploy.writers.plan.steps import AveragePool, MaxPool, QuantizedAdd
 
 # For each pixel of a window, and each of its values.
-_TAP = Costs(m0=30, rv32=18, dsp=20, helium=20)
+_TAP = Costs(m0=45, rv32=35, dsp=48, helium=48)
 _VALUE = {
-    "max_pool_uint8": Costs(m0=9, rv32=9, dsp=2, helium=2),
-    "max_pool_float": Costs(m0=60, rv32=50, dsp=10, helium=10),
-    "average_pool_uint8": Costs(m0=7, rv32=7, dsp=5, helium=2),
-    "average_pool_float": Costs(m0=70, rv32=60, dsp=6, helium=2),
+    "max_pool_uint8": Costs(m0=8, rv32=8, dsp=2.2, helium=1.6),
+    "max_pool_float": Costs(m0=20, rv32=13, dsp=10, helium=7),
+    "average_pool_uint8": Costs(m0=6.5, rv32=5.5, dsp=5, helium=2.6),
+    "average_pool_float": Costs(m0=85, rv32=62, dsp=5, helium=2),
 }
-_DIVISION = Costs(m0=300, rv32=120, dsp=8, helium=8)
-_SUM = Costs(m0=12, rv32=11, dsp=7, helium=2)
+_DIVISION = Costs(m0=480, rv32=200, dsp=8, helium=8)
+_SUM = Costs(m0=16, rv32=8, dsp=7.5, helium=5)
 # So many sums are requantised in a call.
 _ADD_PART = 64
 
