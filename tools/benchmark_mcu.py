@@ -33,6 +33,11 @@ NETWORKS: dict[str, dict[str, Any]] = {
     "fashion_mac": {"quantize": "int8"},
 }
 DENSE_PRODUCTS = 784 * 256 + 256 * 256 + 256 * 10
+CMSIS_NN = (
+    "Quoted, and not run here: CMSIS-NN (commit 99f736a) on a dense int8 network of `fashion_mac`'s shape, counted in"
+    " Unicorn and QEMU. With GCC 12 `-O2` it took 1,666,476 instructions on the M0, 1,454,419 on RV32IMC, and 530,386"
+    " on the M4, in 276,312 B of flash and 927 B of RAM. With zig it took 0.179 a MAC on the M55."
+)
 Figures = dict[str, str]
 
 
@@ -134,6 +139,7 @@ def main() -> None:
     print_rows("Binary dense 784→256", [binary_layer(chip) for chip in CHIPS])
     print("\nMeans over the test images. RAM is the arena, the stack and the outputs.\n")
     print(*(f"- {chip}: `{each.compiler}`" for chip, each in zip(CHIPS, results, strict=True)), sep="\n")
+    print(f"\n{CMSIS_NN}")
 
 
 if __name__ == "__main__":
