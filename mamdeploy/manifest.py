@@ -9,6 +9,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mamdeploy.errors import ModelError
 
 FILE_NAME = "mamdeploy.json"
@@ -22,9 +24,9 @@ class Argument:
     name: str
     dtype: str
     shape: Sequence[int]
-    # For the integer entry: `q` stands for `(q - zero)·scale`.
-    scale: float | None = None
-    zero: float | None = None
+    # For the integer entry: `q` stands for `(q - zero)·scale`. Nested lists broadcast to `shape`.
+    scale: float | list[Any] | None = None
+    zero: float | list[Any] | None = None
 
     @property
     def c_type(self) -> str:
@@ -102,9 +104,11 @@ def _entry(fields: Mapping[str, Any]) -> Entry:
     return Entry(function, inputs, outputs, arena, stages, tuple(fields["omitted"]))
 
 
-def _argument(name: str, dtype: str, shape: Sequence[int], scale: float | None, zero: float | None) -> Argument:
+def _argument(name: str, dtype: str, shape: Sequence[int], scale: Any, zero: Any) -> Argument:
     if dtype not in _C_TYPES:
         raise ValueError(f"unknown type {dtype}")
+    if (scale, zero) != (None, None):
+        np.broadcast_to(np.array([scale, zero], float)[0], shape)
     return Argument(str(name), dtype, tuple(map(int, shape)), scale, zero)
 
 

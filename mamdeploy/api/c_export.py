@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -166,11 +167,14 @@ def _stacked(calls: Sequence[Sequence[Array]]) -> list[Array]:
 
 
 def _integer_plan(plan: Plan, samples: Samples) -> Plan | None:
-    extremes = (abs(float(extreme)) for array in samples.arrays.values() for extreme in (array.min(), array.max()))
-    return integer_plan(plan, max(extremes, default=1.0))
+    largest = {
+        name: np.maximum(np.abs(array.min(axis=0), dtype=np.float64), np.abs(array.max(axis=0), dtype=np.float64))
+        for name, array in samples.arrays.items()
+    }
+    return integer_plan(plan, largest)
 
 
-def _stands_for(actual: Array, omitted: Sequence[str], expected: Array, scale: float | None) -> bool:
+def _stands_for(actual: Array, omitted: Sequence[str], expected: Array, scale: Any) -> bool:
     """The omitted steps all keep order, so after them only the largest of each row is checked."""
     if omitted:
         actual, expected = (np.atleast_1d(array.squeeze()) for array in (actual, expected))

@@ -51,7 +51,10 @@ def _declarations(entry: Entry, macro: str) -> str:
         values = {"SIZE": str(math.prod(argument.shape)), "RANK": str(len(argument.shape))}
         if argument.shape:
             values["SHAPE"] = f"{{{', '.join(map(str, argument.shape))}}}"
-        if argument.scale is not None and argument.zero is not None:
+        if isinstance(argument.scale, list) and isinstance(argument.zero, list):
+            lists = {"GRID_SHAPE": np.shape(argument.scale), "SCALES": argument.scale, "ZEROS": argument.zero}
+            values |= {key: f"{{{', '.join(map(_decimal, np.ravel(x).tolist()))}}}" for key, x in lists.items()}
+        elif isinstance(argument.scale, float) and isinstance(argument.zero, float):
             zero = int(argument.zero) if argument.zero.is_integer() else argument.zero
             values |= {"SCALE": _decimal(argument.scale), "ZERO": _decimal(zero)}
         lines.append(f"/* {label(argument.name)} */")

@@ -72,4 +72,6 @@ def _section(prefix: str, entry: Entry, macro: str, summary: str) -> str:
 def _meaning(argument: Argument) -> str:
     if argument.scale is None or argument.zero is None:
         return "itself"
+    if isinstance(argument.scale, list) or isinstance(argument.zero, list):
+        return f"`(q - ZEROS) * SCALES`, from the header's lists of shape {list(np.shape(argument.scale))}"
     return f"`(q {'+' if argument.zero < 0 else '-'} {abs(argument.zero):.9g}) * {np.float32(argument.scale)!s}`"

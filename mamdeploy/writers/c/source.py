@@ -6,6 +6,8 @@ import math
 import re
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from mamdeploy.manifest import Argument, Entry, Stage
 from mamdeploy.writers.c.calls import Call
 from mamdeploy.writers.c.constants import Constants, arrays_in, c_type
@@ -73,7 +75,7 @@ class Source:
 
 def _argument(tensor: Tensor, plan: Plan) -> Argument:
     grid = plan.grids.get(tensor)
-    scale, zero = (float(grid.scale), float(grid.zero)) if grid else (None, None)
+    scale, zero = (np.array([grid.scale, grid.zero], float).tolist()) if grid else (None, None)
     return Argument(tensor.name, tensor.dtype, tuple(map(int, tensor.shape)), scale, zero)
 
 

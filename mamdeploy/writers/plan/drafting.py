@@ -19,7 +19,7 @@ from mamdeploy.writers.plan.views import View, inverse
 
 MOST_ELEMENTS = 1 << 26
 _MOST_TRANSPOSED_AXES = 5
-ARITHMETIC: dict[str, np.ufunc] = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
+_ARITHMETIC: dict[str, np.ufunc] = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
 
 
 class Draft:
@@ -127,16 +127,16 @@ class Draft:
             return view
         tensor, threshold = view.tensor, 0.0 if zero > 0 else float(np.finfo(np.float32).smallest_subnormal)
         while isinstance(step := self.producers.get(self.unshaped(tensor)), steps.Elementwise):
-            if (number := scalar_operand(step)) is None or (step.kind in ("mul", "div") and number <= 0):
+            if (number := _scalar_operand(step)) is None or (step.kind in ("mul", "div") and number <= 0):
                 break
-            tensor, threshold = step.x, _threshold_before(ARITHMETIC[step.kind], number, threshold)
+            tensor, threshold = step.x, _threshold_before(_ARITHMETIC[step.kind], number, threshold)
         return self.mapped(replace(view, tensor=tensor), steps.Sign, "sign", threshold)
 
 
-def scalar_operand(step: steps.Elementwise) -> float | None:
+def _scalar_operand(step: steps.Elementwise) -> float | None:
     """The one finite number that a step adds to, takes from, multiplies or divides its `x` by, if so."""
     data = step.other.data
-    if data is None or data.size != 1 or step.relu or step.kind not in ARITHMETIC or not np.isfinite(data).all():
+    if data is None or data.size != 1 or step.relu or step.kind not in _ARITHMETIC or not np.isfinite(data).all():
         return None
     return float(data.item())
 

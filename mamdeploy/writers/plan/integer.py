@@ -1,12 +1,14 @@
 """The same network between integer tensors, for processors without floating point.
 
 On an input `q`, the integer plan gives what the plan gives on `(q - zero)·scale`, to within its output's scale.
-Arithmetic by one number at either end goes into those scales. A last Softmax, Sigmoid or Tanh is left to the caller.
+Normalising the input, and scaling the output by one number, go into those scales. A last Softmax, Sigmoid or Tanh is
+left to the caller.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,9 +16,9 @@ import numpy as np
 from mamdeploy.graph import Array
 from mamdeploy.ops import SparseMatrix
 from mamdeploy.writers.plan import steps
-from mamdeploy.writers.plan.drafting import scalar_operand
 from mamdeploy.writers.plan.lowering import finished
 from mamdeploy.writers.plan.steps import DType, Grid, Plan, Step, Tensor
+from mamdeploy.writers.plan.views import inverse
 
 _MOVES = (steps.Reshape, steps.Transpose)
 _BINARY = (steps.BinaryDense, steps.BinaryConvolution)
@@ -34,8 +36,16 @@ class _Early:
 
     input: Tensor
     moves: tuple[Step, ...] = ()
-    gain: float = 1.0
-    shift: float = 0.0
+    gain: float | Array = 1.0
+    shift: float | Array = 0.0
+
+    def unmoved(self, array: Array) -> Array:
+        """An array in this tensor's shape, as it would lie in the input."""
+        for move in reversed(self.moves):
+            if isinstance(move, steps.Transpose):
+                array = array.transpose(inverse(move.order))
+            array = array.reshape(move.x.shape)
+        return array
 
 
 @dataclass(frozen=True)
@@ -49,8 +59,10 @@ class _Late:
         return replace(self, grid=replace(self.grid, omitted=(*self.grid.omitted, op)))
 
 
-def integer_plan(plan: Plan, largest_input: float) -> Plan | None:
-    """None if the layers need floats. A binary network takes int16 that reaches `largest_input`."""
+def integer_plan(plan: Plan, largest_input: float | Mapping[str, Array]) -> Plan | None:
+    """None if the layers need floats. A binary network takes int16 that reaches `largest_input`, which may be given
+    for each element of each input.
+    """
     conversion = _Conversion(plan, largest_input)
     try:
         for step in plan.steps:
@@ -61,7 +73,7 @@ def integer_plan(plan: Plan, largest_input: float) -> Plan | None:
 
 
 class _Conversion:
-    def __init__(self, plan: Plan, largest_input: float) -> None:
+    def __init__(self, plan: Plan, largest_input: float | Mapping[str, Array]) -> None:
         self.plan, self.largest_input = plan, largest_input
         self.early = {tensor: _Early(tensor) for tensor in plan.inputs if tensor.dtype == "float32"}
         self.late: dict[Tensor, _Late] = {}
@@ -104,11 +116,15 @@ class _Conversion:
         if isinstance(step, _MOVES):
             self.early[step.y] = replace(x, moves=(*x.moves, step))
         elif (line := _line(step)) is not None:
-            self.early[step.y] = replace(x, gain=x.gain * line[0], shift=x.shift * line[0] + line[1])
+            gain, shift = (a if a.ndim == 0 else x.unmoved(np.broadcast_to(a, step.y.shape)) for a in line)
+            self.early[step.y] = replace(x, gain=x.gain * gain, shift=x.shift * gain + shift)
         elif isinstance(step, steps.Quantize):
             self.same[step.y] = self.entered(x, step.y.dtype, step.step, step.zero)
         else:
-            reach = abs(x.gain) * self.largest_input + abs(x.shift)
+            largest = (
+                self.largest_input[x.input.name] if isinstance(self.largest_input, Mapping) else self.largest_input
+            )
+            reach = float(np.max(np.abs(x.gain) * largest + np.abs(x.shift)))
             if isinstance(step, steps.Sign):
                 unit = _power_above(max(reach, min(abs(step.threshold), 1e37)) / _LARGEST_INT16)
                 step = replace(step, threshold=float(np.ceil(step.threshold / unit)))
@@ -121,9 +137,9 @@ class _Conversion:
 
     def entered(self, x: _Early, dtype: DType, unit: float, zero: int) -> Tensor:
         """`x / unit + zero`, from a new input on the grid that makes it so."""
-        grid = Grid(unit / x.gain, zero + x.shift / unit)
+        grid = _compact_grid(unit / x.gain, zero + x.shift / unit)
         tensor, chosen = self.inputs.setdefault(x.input, (replace(x.input, dtype=dtype), grid))
-        if (tensor.dtype, chosen) != (dtype, grid):
+        if tensor.dtype != dtype or not np.array_equal([chosen.scale, chosen.zero], [grid.scale, grid.zero]):
             raise _NeedsFloats
         for move in x.moves:
             tensor = self.add(move, tensor)
@@ -168,9 +184,9 @@ class _Conversion:
         keeps_rows = not omitted or (isinstance(step, steps.Reshape) and _row(step.x) == _row(step.y))
         if isinstance(step, _MOVES) and keeps_rows:
             self.late[step.y] = replace(x, tensor=self.add(step, x.tensor))
-        elif (line := _line(step)) is not None and line[0] > 0 and not omitted:
-            scale = x.grid.scale * line[0]
-            self.late[step.y] = replace(x, grid=Grid(scale, x.grid.zero - line[1] / scale))
+        elif (line := _line(step)) is not None and line[0].ndim == 0 and line[0] > 0 and not omitted:
+            scale = x.grid.scale * float(line[0])
+            self.late[step.y] = replace(x, grid=Grid(scale, x.grid.zero - float(line[1]) / scale))
         elif isinstance(step, steps.ArgMax) and x.tensor.dtype != "int8":
             self.same[step.y] = self.add(step, x.tensor, "int64")
         elif isinstance(step, steps.Softmax):
@@ -189,13 +205,28 @@ def _row(tensor: Tensor) -> int:
     return next((size for size in reversed(tensor.shape) if size > 1), 1)
 
 
-def _line(step: Step) -> tuple[float, float] | None:
-    """The gain and shift of a step that is one, with a gain other than 0."""
-    if not isinstance(step, steps.Elementwise) or (number := scalar_operand(step)) is None:
+def _line(step: Step) -> tuple[Array, Array] | None:
+    """The gain and shift of a step that is one, with no gain of 0. Single numbers have rank 0."""
+    if not isinstance(step, steps.Elementwise) or step.other.data is None or step.relu or step.x.shape != step.y.shape:
+        return None
+    numbers = step.other.data.astype(np.float64).reshape(() if step.other.size == 1 else step.other.shape)
+    ones, zeros = np.ones_like(numbers), np.zeros_like(numbers)
+    if not np.isfinite(numbers).all():
         return None
     if step.kind in ("add", "sub"):
-        return 1.0, number if step.kind == "add" else -number
-    return (number if step.kind == "mul" else 1 / number, 0.0) if number else None
+        return ones, numbers if step.kind == "add" else -numbers
+    if step.kind in ("mul", "div") and numbers.all():
+        return numbers if step.kind == "mul" else 1 / numbers, zeros
+    return None
+
+
+def _compact_grid(scale: float | Array, zero: float | Array) -> Grid:
+    """With size 1 on each axis along which nothing changes."""
+    both = np.stack(np.broadcast_arrays(scale, zero))
+    for axis in range(1, both.ndim):
+        if (both == (first := both.take([0], axis))).all():
+            both = first
+    return Grid(*both.ravel().tolist()) if both.size == 2 else Grid(*both)
 
 
 def _power_above(number: float) -> float:

@@ -246,10 +246,10 @@ class Concatenate(TwoInputStep):
 
 @dataclass(frozen=True)
 class Grid:
-    """An integer `q` stands for `(q - zero)·scale`."""
+    """An integer `q` stands for `(q - zero)·scale`. An input's may be arrays of one shape, which broadcast to its own."""
 
-    scale: float
-    zero: float
+    scale: float | Array
+    zero: float | Array
     # For an output: the last ops, which the caller is left to apply to that number.
     omitted: tuple[str, ...] = ()
 
