@@ -99,7 +99,7 @@ def test_an_op_that_cannot_be_written_leaves_nothing(output, tmp_path):
 
 def binary_network(rng):
     signs = np.sign(floats(rng, 9, 20)), np.sign(floats(rng, 4, 9))
-    return mamdeploy.GraphBuilder(20).sign().binary_dense(signs[0]).sign().binary_dense(signs[1]).build()
+    return mamdeploy.GraphBuilder(20).sign(zero=1).binary_dense(signs[0]).sign(zero=1).binary_dense(signs[1]).build()
 
 
 @pytest.mark.parametrize("entry", ["float", "integer"])

@@ -122,9 +122,9 @@ def reduced(draft: Draft, view: View, kind: str, axes: Iterable[int]) -> View:
     outer, inner = list(order[:first]), [axis for axis in order[first:] if axis not in gone]
     groups = outer, [axis for axis in order if axis in gone], inner
     sizes = [math.prod(view.shape[axis] for axis in group) for group in groups]
-    order = [axis for group in groups for axis in group]
-    y = draft.emit(steps.Reduce, draft.arranged(draft.transposed(view, order), sizes), "float32", sizes[::2], kind)
-    return View.of(y, [1 if axis in gone else size for axis, size in enumerate(view.shape)], order)
+    moved = [axis for group in groups for axis in group]
+    y = draft.emit(steps.Reduce, draft.arranged(draft.transposed(view, moved), sizes), "float32", sizes[::2], kind)
+    return View.of(y, [1 if axis in gone else size for axis, size in enumerate(view.shape)], moved)
 
 
 def reduce(draft: Draft, node: ir.Node) -> View:

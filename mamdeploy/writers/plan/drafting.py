@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
@@ -131,6 +131,10 @@ class Draft:
                 break
             tensor, threshold = step.x, _threshold_before(_ARITHMETIC[step.kind], number, threshold)
         return self.mapped(replace(view, tensor=tensor), steps.Sign, "sign", threshold)
+
+
+# Gives a node's first result, or else records its results itself.
+Rule: TypeAlias = Callable[[Draft, ir.Node], "View | Array | None"]
 
 
 def _scalar_operand(step: steps.Elementwise) -> float | None:

@@ -139,7 +139,8 @@ class _Conversion:
         """`x / unit + zero`, from a new input on the grid that makes it so."""
         grid = _compact_grid(unit / x.gain, zero + x.shift / unit)
         tensor, chosen = self.inputs.setdefault(x.input, (replace(x.input, dtype=dtype), grid))
-        if tensor.dtype != dtype or not np.array_equal([chosen.scale, chosen.zero], [grid.scale, grid.zero]):
+        is_same = np.array_equal(chosen.scale, grid.scale) and np.array_equal(chosen.zero, grid.zero)
+        if tensor.dtype != dtype or not is_same:
             raise _NeedsFloats
         for move in x.moves:
             tensor = self.add(move, tensor)

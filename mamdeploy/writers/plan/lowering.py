@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import cast, get_args
+from typing import Any, cast, get_args
 
 import numpy as np
 import onnx_ir as ir
 
 from mamdeploy import ops
 from mamdeploy.errors import ModelError, UsageError
-from mamdeploy.graph import Array, TensorSpec, describe, format_shape, layer_name, node_name
+from mamdeploy.graph import TensorSpec, describe, format_shape, layer_name, node_name
 from mamdeploy.writers.plan import arithmetic, images, layers, movement, steps
-from mamdeploy.writers.plan.drafting import MOST_ELEMENTS, Draft
+from mamdeploy.writers.plan.drafting import MOST_ELEMENTS, Draft, Rule
 from mamdeploy.writers.plan.steps import DType, Plan, Step, Tensor
 from mamdeploy.writers.plan.views import View
 
-# A rule gives its node's first result, or else records its results itself.
-_RULES: Mapping[str, Mapping[str, Callable[[Draft, ir.Node], View | Array | None]]] = {
+_RULES: Mapping[str, Mapping[str, Rule]] = {
     "": {**arithmetic.RULES, **images.RULES, **movement.RULES},
     ops.DOMAIN: {**arithmetic.OWN_RULES, **images.OWN_RULES, **layers.RULES},
 }
@@ -131,7 +130,9 @@ def finished(inputs: Sequence[Tensor], results: Iterable[tuple[str, Tensor]], pr
             ordered[outputs[-1]] = steps.Reshape(name, tensor, outputs[-1])
     needed, kept = set(outputs), []
     for step in reversed(ordered.values()):
-        tensors = {role: renamed[t] for role in ("x", "y", "other") if (t := getattr(step, role, None)) in renamed}
+        tensors: dict[str, Any] = {
+            role: renamed[t] for role in ("x", "y", "other") if (t := getattr(step, role, None)) in renamed
+        }
         step = replace(step, **tensors)
         if step.y in needed:
             kept.append(step)

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from mamdeploy.graph import Array
 from mamdeploy.writers.plan import steps
-from mamdeploy.writers.plan.drafting import Draft
+from mamdeploy.writers.plan.drafting import Draft, Rule
 from mamdeploy.writers.plan.steps import Tensor
 from mamdeploy.writers.plan.views import View
 
@@ -161,7 +161,7 @@ def pad(draft: Draft, node: ir.Node) -> View:
     return view
 
 
-RULES = {
+RULES: dict[str, Rule] = {
     "Concat": concat,
     "Dropout": identity,
     "Flatten": flatten,

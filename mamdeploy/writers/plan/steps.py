@@ -246,7 +246,7 @@ class Concatenate(TwoInputStep):
 
 @dataclass(frozen=True)
 class Grid:
-    """An integer `q` stands for `(q - zero)·scale`. An input's may be arrays of one shape, which broadcast to its own."""
+    """An integer `q` stands for `(q - zero)·scale`. An input's may be two arrays that broadcast to its shape."""
 
     scale: float | Array
     zero: float | Array
