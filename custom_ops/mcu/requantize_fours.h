@@ -7,6 +7,9 @@
 
 #if defined(CORE_DSP)
 // clang-format off
+// Not VQSHRUNB, which GNU as 2.40 assembles as its rounding twin.
+#define STORE_BYTES(shift) "vshr.s32 q0, q0, #" shift "; vqmovunb.s32 q0, q0; vqmovnb.u16 q0, q0; vstrb.32 q0, [r2], #4\n"
+
 ASSEMBLY_FUNCTION uint32_t short_fours(IN_REGISTER const int32_t *sums, IN_REGISTER const uint16_t *multipliers,
                                        IN_REGISTER uint8_t *y, IN_REGISTER uint32_t count, IN_REGISTER int32_t offset) {
   __asm__(
@@ -15,7 +18,7 @@ ASSEMBLY_FUNCTION uint32_t short_fours(IN_REGISTER const int32_t *sums, IN_REGIS
       "vmov.i32 q2, #1\n"
       "1: vldrw.u32 q0, [r0], #16; vldrh.u32 q1, [r1], #8; vmul.i32 q0, q0, q1\n"
       "vshr.u32 q1, q0, #16; vand q1, q1, q2; vadd.i32 q0, q0, r12; vadd.i32 q0, q0, q1\n"
-      "vqshrunb.s32 q0, q0, #16; vqmovnb.u16 q0, q0; vstrb.32 q0, [r2], #4; subs r3, #4; bcs 1b\n"
+      STORE_BYTES("16") "subs r3, #4; bcs 1b\n"
       "adds r0, r3, #4; bx lr\n"
 #else
       // The shift moves the bit that breaks a tie into the carry.
@@ -41,7 +44,7 @@ ASSEMBLY_FUNCTION uint32_t long_fours(IN_REGISTER const int32_t *sums, IN_REGIST
       "1: vldrw.u32 q0, [r0], #16; vldrw.u32 q1, [r1], #16; vand q3, q1, q2; vshl.u32 q0, q0, q3\n"
       "vmulh.s32 q0, q0, q1; vadd.i32 q0, q0, r12\n"
       "vshl.i32 q1, q0, #18; vminv.u32 r4, q1; cmp r4, #0x800000; bcc 2f\n"
-      "vqshrunb.s32 q0, q0, #14; vqmovnb.u16 q0, q0; vstrb.32 q0, [r2], #4; subs r3, #4; bcs 1b\n"
+      STORE_BYTES("14") "subs r3, #4; bcs 1b\n"
       "2: adds r0, r3, #4; pop {r4, pc}\n"
 #else
       "push {r4-r11, lr}\n"

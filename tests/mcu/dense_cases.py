@@ -19,7 +19,7 @@ BUILDS = [
     *((target, target, None) for target in TARGETS if target != "cortex-m7"),
     ("host", "cortex-m4", None),
     ("host", "cortex-m55", None),
-    ("cortex-m4", "cortex-m4", GCC),
+    *((target, target, GCC) for target in ("cortex-m0", "cortex-m4", "cortex-m55")),
 ]
 _NUMBERS = itertools.count()
 

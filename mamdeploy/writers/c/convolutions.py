@@ -51,7 +51,7 @@ def _by_patches(step: Convolution, target: Target) -> Call:
         matrix = int8_matrix(weight, step.bias, quantization, "uint8", step.relu, target, rows=2)
     else:
         matrix = float_matrix(weight, step.bias, step.relu, target)
-    patches = {
+    patches: dict[str, Field] = {
         "window": window,
         "groups": step.group,
         "group_bytes": window["pixel_bytes"] // step.group,

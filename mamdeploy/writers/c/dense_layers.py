@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mamdeploy.ops import SparseMatrix
 from mamdeploy.targets import Target
-from mamdeploy.writers.c.calls import Call
+from mamdeploy.writers.c.calls import Call, Field
 from mamdeploy.writers.c.matrices import float_matrix, int8_matrix
 from mamdeploy.writers.plan.steps import FullyConnected, Step
 
@@ -28,6 +28,6 @@ def encodings(step: Step, target: Target) -> list[Call]:
         in_place = rows == 1 or layer.neurons * (1 if step.y.dtype == "uint8" else 4) <= layer.inputs
     else:
         matrix = float_matrix(weight, layer.bias, layer.relu, target)
-    parameters = {"matrix": matrix.fields, "rows": rows}
+    parameters: dict[str, Field] = {"matrix": matrix.fields, "rows": rows}
     instructions = round(rows * matrix.instructions)
     return [Call(f"dense_{matrix.layout}", parameters, instructions, matrix.scratch_bytes, in_place, "dense")]
