@@ -67,7 +67,8 @@ def split_max_plus_min(x: Tensor, weight: Tensor, splits: int) -> Tensor:
     if splits == 1:
         return max_plus_min(x, weight)[0]
     size = chunk_size(weight.shape[1], splits)
-    first, *others = (max_plus_min(*pair)[0] for pair in zip(x.split(size, 1), weight.split(size, 1), strict=True))
+    chunks = zip(torch.split(x, size, dim=1), torch.split(weight, size, dim=1), strict=True)
+    first, *others = (max_plus_min(*chunk)[0] for chunk in chunks)
     return sum(others, first)
 
 
@@ -124,7 +125,8 @@ class BinaryConv2d(nn.Conv2d):
         self.binarize_input = binarize_input
 
     def forward(self, input: Tensor) -> Tensor:
-        return self._conv_forward(sign(input) if self.binarize_input else input, sign(self.weight), self.bias)
+        y: Tensor = self._conv_forward(sign(input) if self.binarize_input else input, sign(self.weight), self.bias)
+        return y
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, binarize_input={self.binarize_input}"  # type: ignore[no-untyped-call]

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from mamdeploy.errors import UsageError
 from mamdeploy.torch import kernels
@@ -20,8 +21,13 @@ _PRODUCTS_AT_ONCE = 1 << 24
 def max_plus_min(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     """From `[samples, inputs]` and `[neurons, inputs]` to `[samples, neurons]`, and the indices of the winners,
     int32 `[2, samples, neurons]`: first of the max, then of the min."""
-    y, winners = torch.ops.mamdeploy.max_plus_min(x, weight)
-    return y, winners
+    if forward_ad._current_level < 0 and not torch._C._are_functorch_transforms_active():
+        y, winners = torch.ops.mamdeploy.max_plus_min(x, weight)
+        return y, winners
+    # Forward-mode differentiation and torch.func cannot use a registered gradient; the former would give 0.
+    y, winners = torch.ops.mamdeploy.max_plus_min(x.detach(), weight.detach())
+    high, low = (x.gather(1, indices) * weight.T.gather(0, indices) for indices in winners.long())
+    return (high + low).masked_fill(y.isnan(), torch.nan), winners
 
 
 def _empty_outputs(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:

@@ -88,7 +88,7 @@ class Pruner:
 
 def _default_layers(module: nn.Module) -> dict[str, nn.Linear]:
     layers = linear_layers(module)
-    chosen = {name: layer for name, layer in layers.items() if isinstance(layer, MAMLinear)}
+    chosen: dict[str, nn.Linear] = {name: layer for name, layer in layers.items() if isinstance(layer, MAMLinear)}
     if not (chosen := chosen or dict(list(layers.items())[:-1])):
         raise UsageError("there is nothing to prune: the module has no MAM or hidden Linear layer; name the layers")
     return chosen

@@ -48,8 +48,8 @@ class StandIn(nn.Module):
         self._arguments = _bind(self.module, example_input)
         leaves = _named_leaves(_by_name(self._arguments))
         self.example = {name: _on_cpu(leaf).numpy() for name, leaf in leaves.items()}
-        if not self.example:
-            raise UsageError("example_input holds no tensor; give a tensor or an array, or a tuple or dict of them")
+        if not any(array.size for array in self.example.values()):
+            raise UsageError("example_input holds no values; give a tensor or an array, or a tuple or dict of them")
         self._run: Run | None = None
         self._calls: dict[str, int] = {}
         for name, layer in self.module.named_modules():
@@ -109,7 +109,7 @@ class StandIn(nn.Module):
         return y
 
     def _placeholder(self, kind: str, x: Tensor, shape: Sequence[int]) -> Tensor:
-        attributes = {"call": self._calls[kind]}
+        attributes: dict[str, Any] = {"call": self._calls[kind]}
         self._calls[kind] += 1
         return torch.onnx.ops.symbolic(f"{PLACEHOLDERS}::{kind}", [x], attributes, dtype=x.dtype, shape=shape)
 
@@ -155,7 +155,7 @@ def _bind(module: nn.Module, example: Any) -> inspect.BoundArguments:
 
 def _by_name(arguments: inspect.BoundArguments) -> dict[str, Any]:
     """The arguments in order, with those of `**kwargs` under their own names."""
-    named = {}
+    named: dict[str, Any] = {}
     for name, value in arguments.arguments.items():
         is_keywords = arguments.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
         named.update(value if is_keywords else {name: value})

@@ -208,7 +208,8 @@ def test_what_is_not_mam_is_refused_by_name(make, reason):
         (lambda net, x: x @ x, torch.ones(2, 4), ModelError, "cannot run on example_input"),
         (lambda net, x: "text", torch.ones(4), ModelError, "returns a str"),
         (lambda net, x: x, {"y": torch.ones(4)}, UsageError, r"does not fit forward\(x\)"),
-        (lambda net, x: x, None, UsageError, "holds no tensor"),
+        (lambda net, x: x, None, UsageError, "holds no values"),
+        (lambda net, x: x, torch.ones(0, 4), UsageError, "holds no values"),
     ],
 )
 def test_failures_say_why(function, example, error, message, capfd):

@@ -91,6 +91,13 @@ def test_gradients_can_be_differentiated(dtype):
     assert_close(penalty_gradient(layer), penalty_gradient(lambda x: plain_formula(layer, x)))
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("jacobian", [torch.func.jacfwd, torch.func.jacrev])
+def test_function_transforms_see_the_gradient(jacobian):
+    layer, x = MAMLinear(9, 5), torch.randn(4, 9)
+    assert_close(jacobian(layer)(x), jacobian(lambda x: plain_formula(layer, x))(x))
+
+
 def test_threads_do_not_change_a_bit():
     layer, x = MAMLinear(200, 150), torch.randn(100, 200, requires_grad=True)
     threads, results = torch.get_num_threads(), []
