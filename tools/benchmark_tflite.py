@@ -43,12 +43,15 @@ def fashion(rng: np.random.Generator) -> Rows:
     images = test["input"].astype(np.float32)
     exports: dict[str, dict[str, Any]] = {"Lossless": {}, "2%": pruning, "2%, int8": {**pruning, "quantize": "int8"}}
     models = {name: exported("zoo:fashion-mam", **options) for name, options in exports.items()}
-    for batch in (1, 80):
+    for batch in (1, 64):
         files = {name: through_tflite(model, images[:batch]) for name, model in models.items()}
         batches = batches_of(images, batch)
         times = race({name: file[0] for name, file in files.items()}, batches[:256])
         for name, (call, size, arena) in files.items():
-            accuracy = np.mean(np.concatenate([call(x) for x in batches]).argmax(axis=1) == test["label"])
+            # The last batch is filled up from the first images.
+            filled = np.resize(images, (len(batches) + 1, *batches[0].shape))
+            classes = np.concatenate([call(x) for x in filled]).argmax(axis=1)
+            accuracy = np.mean(classes[: len(images)] == test["label"])
             yield name, batch, size, arena, f"{accuracy:.2%}", times[name], ratio(times["Lossless"], times[name])
 
 

@@ -45,6 +45,8 @@ def run(request):
     if request.param in ("tflite-runtime", "micro"):
         old = request.getfixturevalue("run_old")
         return lambda path, facts, inputs, count=1: old(request.param, path, facts.arena_bytes, inputs, count)
+    if request.param == "reference" and not runtime_name().startswith("LiteRT"):
+        pytest.skip("tflite-runtime's reference kernels lack ROUND")
 
     def here(path, facts, inputs, count=1):
         interpreter = Interpreter(path, "the model", reference=request.param == "reference")

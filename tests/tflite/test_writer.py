@@ -34,7 +34,7 @@ def layer_plan(layer, rows=1):
 
 def test_the_sign_of_zero_follows_the_rule(path, run):
     draft = Draft(0)
-    x = draft.input(np.float32([[0, -0.0, 2e-38, -2e-38, np.nan, np.inf, -np.inf]]))
+    x = draft.input(np.float32([[0, -0.0, 1e-45, -1e-45, np.nan, np.inf, -np.inf]]))
     for threshold, zero in ((0, 1), (1e-45, -1)):
         signs = np.array([[zero, zero, 1, -1, -1, 1, -1]])
         draft.output(draft.step(steps.Sign, x, signs, "sign", threshold=threshold))

@@ -26,8 +26,8 @@ SIGNS = Scaling()
 def sign(graph: Graph, x: Value, threshold: npt.ArrayLike, passed: npt.ArrayLike = (1,)) -> Value:
     """`passed` where the float32 `x >= threshold`, else its negative."""
     bound, test = np.asarray(threshold, np.float32), "GREATER_EQUAL"
-    # LiteRT reads subnormal numbers as 0, which would turn `x > 0` into `x >= 0`. So where a bound is one, `>` is
-    # used, and bounds of 0 become the first normal number below.
+    # Some kernels and CPUs read a subnormal as 0, which would turn `x > 0` into `x >= 0`. So where a bound is one,
+    # `>` is used, and a bound of 0 beside it becomes the first normal number below.
     tiny = np.finfo(np.float32).tiny
     if ((bound > 0) & (bound < tiny)).any():
         bound, test = np.where((bound > -tiny) & (bound <= 0), -tiny, just_below(bound)), "GREATER"
