@@ -21,7 +21,8 @@ struct depthwise_int8 {
 #define FIRST_TAP(sum, w)                                                              \
   "vldrb.u32 q0, [r4], #4; vldrw.u32 q1, [" w "], #16; vmullb.s16 q2, q0, q1; vadd.i32 " sum ", " sum ", q2\n"
 #define BOTH_TAPS(sum, w)                                                              \
-  FIRST_TAP(sum, w) "vldrb.u32 q0, [r5], #4; vshl.i32 q0, q0, #16; vmullt.s16 q2, q0, q1; vadd.i32 " sum ", " sum ", q2\n"
+  FIRST_TAP(sum, w)                                                                    \
+  "vldrb.u32 q0, [r5], #4; vshl.i32 q0, q0, #16; vmullt.s16 q2, q0, q1; vadd.i32 " sum ", " sum ", q2\n"
 #define STORE_BLOCK(sum, w) "vstrw.32 " sum ", [r2], #16\n"
 
 // As depthwise_blocks from channel 0, but 16 filters at a time.

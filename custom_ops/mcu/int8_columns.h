@@ -8,7 +8,8 @@
 
 #if defined(CORE_THUMB1)
 // clang-format off
-ASSEMBLY_FUNCTION void column_block(IN_REGISTER const uint8_t *w, IN_REGISTER const uint8_t *x, IN_REGISTER uint32_t inputs,
+ASSEMBLY_FUNCTION void column_block(IN_REGISTER const uint8_t *w, IN_REGISTER const uint8_t *x,
+                                    IN_REGISTER uint32_t inputs,
                                IN_REGISTER uint32_t *sums) {
   __asm__(
       ".syntax unified\n"

@@ -13,7 +13,8 @@ struct vector_job {
 };
 
 // clang-format off
-ASSEMBLY_FUNCTION void vector_blocks(IN_REGISTER const uint8_t *w, IN_REGISTER const uint8_t *x, IN_REGISTER uint32_t inputs,
+ASSEMBLY_FUNCTION void vector_blocks(IN_REGISTER const uint8_t *w, IN_REGISTER const uint8_t *x,
+                                     IN_REGISTER uint32_t inputs,
                                 IN_REGISTER const struct vector_job *job) {
   __asm__(
       "push {r4-r10, lr}; ldm r3, {r5, r7, r9}\n"

@@ -8,7 +8,8 @@
 #if defined(CORE_DSP)
 // clang-format off
 // Not VQSHRUNB, which GNU as 2.40 assembles as its rounding twin.
-#define STORE_BYTES(shift) "vshr.s32 q0, q0, #" shift "; vqmovunb.s32 q0, q0; vqmovnb.u16 q0, q0; vstrb.32 q0, [r2], #4\n"
+#define STORE_BYTES(shift) \
+  "vshr.s32 q0, q0, #" shift "; vqmovunb.s32 q0, q0; vqmovnb.u16 q0, q0; vstrb.32 q0, [r2], #4\n"
 
 ASSEMBLY_FUNCTION uint32_t short_fours(IN_REGISTER const int32_t *sums, IN_REGISTER const uint16_t *multipliers,
                                        IN_REGISTER uint8_t *y, IN_REGISTER uint32_t count, IN_REGISTER int32_t offset) {
