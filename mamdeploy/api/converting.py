@@ -24,6 +24,7 @@ from mamdeploy.extras import needs_extra
 from mamdeploy.files import staged, temporary_path
 from mamdeploy.recognize import recognize
 from mamdeploy.runtime.compare import Classes, Comparison, compare
+from mamdeploy.runtime.runner import Outputs
 from mamdeploy.writers import write_onnx
 
 if TYPE_CHECKING:
@@ -89,7 +90,8 @@ def convert(
     training, held_out = _split(samples, seed)
     with staged(target, [*source.files, *data_files(data)]) as draft:
         graph = _float_graph(source)
-        classes = Classes.find(graph, samples)
+        # Wrong labels are refused before any work.
+        Classes.find(graph, samples)
         tail, converted, pruned = _choose(find_tail(graph, "convert"), graph, layers)
         kinds = [_KINDS[to] if n in converted else link.placed.layer.kind for n, link in enumerate(tail.links)]
         plan = Plan(kinds, [] if share is None else pruned, share, epochs, seed)
@@ -105,7 +107,9 @@ def convert(
             write_onnx(graph, path)
             exported = export(path, draft, data=held_out.arrays)
         result = Source.open(draft).runner()
-        comparison = compare(reference, result, held_out, classes)
+        if labels[0] is not None and not lessons.uses_labels:
+            held_out = replace(held_out, labels=None)
+        comparison = compare(reference, result, held_out, Classes.find(graph, held_out))
         regresses = lessons.uses_labels and labels[0] is None
         errors = [_rms_error(x.run(held_out), held_out) if regresses else None for x in (reference, result)]
     names = [link.placed.name for link in tail.links]
@@ -165,12 +169,12 @@ def _choose(tail: Tail, graph: ir.Model, patterns: str | Sequence[str]) -> tuple
         positions = tail.positions(graph, sorted(chosen), "convert")
         shifted = [position - positions[0] for position in positions]
         return replace(tail, links=tail.links[positions[0] :]), shifted, shifted
-    hidden, output = list(range(last)) or [last], tail.links[last].placed.layer
-    # An output layer that widens, as an autoencoder's does, would otherwise hold most of what is left.
-    return tail, hidden, list(range(last + 1)) if output.neurons > output.inputs else hidden
+    hidden = list(range(last)) or [last]
+    # An output layer that widens would otherwise hold most of what is left.
+    return tail, hidden, list(range(last + 1)) if tail.widens else hidden
 
 
-def _rms_error(outputs: dict[str, np.ndarray], samples: Samples) -> float:
+def _rms_error(outputs: Outputs, samples: Samples) -> float:
     assert samples.labels is not None
     errors = next(iter(outputs.values())).ravel().astype(np.float64) - samples.labels.ravel()
     return float(np.sqrt(np.square(errors).mean()))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+import mamdeploy
 from mamdeploy.cli.options import data_option, reported
 from mamdeploy.cli.printing import line, table
 from mamdeploy.cli.progress import progress_bars
@@ -41,10 +42,8 @@ def convert(**arguments: Any) -> object:
 
     They learn the original's outputs on the data, and its labels if it has any. Needs PyTorch.
     """
-    from mamdeploy.api import converting
-
     with progress_bars() as progress:
-        return converting.convert(**arguments, progress=progress)
+        return mamdeploy.convert(**arguments, progress=progress)
 
 
 def show(report: ConvertReport) -> None:

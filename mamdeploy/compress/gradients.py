@@ -38,7 +38,7 @@ def gradient_scores(model: ir.Model, indices: Sequence[int], probe: Probe, sampl
         trace = list(function.trace(rows[first : first + _BATCH]))
         output = trace[-1][-1]
         if classes is None:
-            gradient = rng.choice(np.float32([-1, 1]), output.shape)
+            gradient = rng.choice(np.array([-1, 1], np.float32), output.shape)
         else:
             gradient = _cross_entropy_gradient(output, classes[first : first + _BATCH])
         for position in reversed(range(min(positions), len(layers))):

@@ -55,6 +55,11 @@ class Tail:
     def width(self) -> int:
         return self.links[-1].placed.layer.neurons
 
+    @property
+    def widens(self) -> bool:
+        """Whether the last layer gives more than it gets, as an autoencoder's does."""
+        return self.width > self.links[-1].placed.layer.inputs
+
     def positions(self, model: ir.Model, indices: Sequence[int], purpose: str) -> list[int]:
         """Where these layers of `model` are in the tail."""
         known = [link.index for link in self.links]
@@ -172,7 +177,7 @@ def _is_layer_norm(node: ir.Node, x: ir.Value) -> bool:
 
 def _weightless_ending(start: ir.Value) -> set[ir.Value] | None:
     """All that is computed from `start`, unless that takes weights or other data."""
-    values, nodes, pending = {start}, set(), [start]
+    values, nodes, pending = {start}, set[ir.Node](), [start]
     while pending:
         for node in _readers(pending.pop()) - nodes:
             if _is(node, *_WEIGHTED) or node.domain == ops.DOMAIN:

@@ -28,7 +28,7 @@ _EPOCHS = 40
 _FEWEST_STEPS_AN_EPOCH = 50
 _MOST_DEFAULT_STEPS = 20_000
 _MEASURED_ROWS = 4096
-_RATE = 5e-3
+_RATE = 1e-2
 _DECAY = 0.05
 # As shares of all steps.
 _WARM = 0.02
@@ -118,7 +118,7 @@ def _freeze_statistics(network: TailNetwork, lessons: Lessons) -> None:
 class _Pruning:
     """Weights go in equal ratios, and those of least |w|·rms(gradient) first: Adam tracks the second factor anyway.
 
-    A layer that was pruned before, and keeps its kind, also keeps its zeros.
+    What was pruned before stays pruned.
     """
 
     def __init__(self, network: TailNetwork, optimizer: torch.optim.Optimizer, plan: Plan, steps: int) -> None:
@@ -126,8 +126,8 @@ class _Pruning:
             squares: Tensor = optimizer.state[layer.weight]["exp_avg_sq"]
             return layer.weight * squares.sqrt()
 
-        unchanged = [x.core.weight for x in network.stages if x.kind == x.link.placed.layer.kind]
-        self._zeros = [(weight, weight == 0) for weight in unchanged if not weight.all()]
+        weights = [stage.core.weight for stage in network.stages if stage.kind != "binary"]
+        self._zeros = [(weight, weight == 0) for weight in weights if not weight.all()]
         self._pruner, self._shares = None, {}
         if plan.keep is not None:
             self._pruner = Pruner(network, [f"chain.{position}.core" for position in plan.pruned], importance)

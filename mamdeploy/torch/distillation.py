@@ -14,11 +14,14 @@ from mamdeploy.compress.tail_rows import TailFunction
 from mamdeploy.graph import Array
 
 BATCH = 128
+# The rows of a batch that are not mixed.
+_REAL = 64
 _TEMPERATURE = 2.0
 _LABEL_WEIGHT = 0.3
 # A softmax ignores a shift of all its scores, but whoever reads raw scores does not.
 _SHIFT_WEIGHT = 0.01
-_MIXED = 0.5
+_LEAST_KAPPA = 0.1
+_ROUNDING = 1e-5
 
 
 class Lessons:
@@ -29,10 +32,8 @@ class Lessons:
         self._original, self._rows, self._squash = original, torch.from_numpy(rows), original.tail.squash
         answers = torch.from_numpy(np.concatenate([original(rows[i : i + 1024]) for i in range(0, len(rows), 1024)]))
         self._answers, self._labels = answers, None
-        self._unit = float(answers.double().var(dim=0).mean().sqrt()) or 1.0
         if classes is not None:
-            chance = np.bincount(classes, minlength=answers.shape[1]) @ _shares(answers.argmax(dim=1), answers.shape[1])
-            if (answers.argmax(dim=1).numpy() == classes).sum() > chance + (len(classes) - chance) / 10:
+            if _beats_chance(answers.argmax(dim=1).numpy(), classes, answers.shape[1]):
                 self._labels, self._squash = torch.from_numpy(classes), self._squash or "softmax"
         elif targets is not None and self._squash != "softmax":
             labels = torch.from_numpy(targets).float()
@@ -40,6 +41,7 @@ class Lessons:
             in_range = not self._squash or bool(labels.min() >= 0 and labels.max() <= 1)
             if in_range and (predicted - labels).double().square().mean() < labels.double().var(dim=0).mean():
                 self._labels = labels
+        self._units = _units(answers, each_its_own=not original.tail.widens)
 
     @property
     def uses_labels(self) -> bool:
@@ -49,17 +51,18 @@ class Lessons:
         """Without end: rows, the original's answers, and labels for the first of them. The others are mixtures of two
         rows, so that a few samples go a long way."""
         count, order = len(self._rows), torch.empty(0, dtype=torch.int64)
-        real = round(BATCH * (1 - _MIXED))
+        least, greatest = self._rows.aminmax(dim=0)
         while True:
             if len(order) < BATCH:
                 order = torch.cat([order, *(torch.randperm(count) for _ in range(math.ceil(BATCH / count)))])
             chosen, order = order[:BATCH], order[BATCH:]
             x, answers = self._rows[chosen], self._answers[chosen]
-            if real < BATCH:
-                others = self._rows[torch.randint(count, (BATCH - real,))]
-                x[real:].lerp_(others, torch.rand(BATCH - real, 1) * 0.75 - 0.25)
-                answers[real:] = torch.from_numpy(self._original(x[real:].numpy()))
-            yield x, answers, None if self._labels is None else self._labels[chosen[:real]]
+            mixed = x[_REAL:]
+            # A negative share moves away from the other row, or mixtures would crowd the middle of the data.
+            shares = torch.empty(len(mixed), 1).uniform_(-0.25, 0.5)
+            mixed.lerp_(self._rows[torch.randint(count, (len(mixed),))], shares).clamp_(least, greatest)
+            answers[_REAL:] = torch.from_numpy(self._original(mixed.numpy()))
+            yield x, answers, None if self._labels is None else self._labels[chosen[:_REAL]]
 
     def loss(self, y: Tensor, answers: Tensor, labels: Tensor | None) -> Tensor:
         if self._squash == "softmax":
@@ -77,8 +80,19 @@ class Lessons:
         if self._squash == "sigmoid":
             wanted = wanted if wanted.is_floating_point() else functional.one_hot(wanted, y.shape[1]).float()
             return functional.binary_cross_entropy_with_logits(y, wanted)
-        return ((y - wanted) / self._unit).square().mean()
+        return ((y - wanted) / self._units).square().mean()
 
 
-def _shares(classes: Tensor, count: int) -> Array:
-    return np.bincount(classes.numpy(), minlength=count) / len(classes)
+def _beats_chance(predicted: Array, classes: Array, count: int) -> bool:
+    """Whether Cohen's kappa is clearly above 0."""
+    chance = np.bincount(predicted, minlength=count) @ np.bincount(classes, minlength=count) / len(classes) ** 2
+    return bool(((predicted == classes).mean() - chance) > _LEAST_KAPPA * (1 - chance))
+
+
+def _units(answers: Tensor, each_its_own: bool) -> Tensor:
+    """What errors are measured in. A few outputs may each have their own unit; the many of an image share one."""
+    least, greatest = answers.aminmax(dim=0)
+    spans = (greatest - least) / 4
+    shared = spans.mean() if spans.any() else torch.tensor(1.0)
+    varies = spans > _ROUNDING * greatest.abs()
+    return torch.where(varies & each_its_own, spans, shared)

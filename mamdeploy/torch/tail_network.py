@@ -1,6 +1,6 @@
 """A model's tail as a PyTorch module, and the way back into its graph.
 
-Each layer trains as `spread·BatchNorm(core(x·scale)) + mean`, where `scale`, `spread` and `mean` are measured on the
+Each layer trains as `spread·BatchNorm(core((x - shift)·scale)) + mean`, with those four constants measured on the
 original. So one learning rate suits any model's units, and the BatchNorm absorbs the change of size from a sum to
 max + min, or to ±1 weights. All of that folds into the weights and the bias afterwards.
 """
@@ -8,6 +8,7 @@ max + min, or to ±1 weights. All of that folds into the weights and the bias af
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -25,6 +26,9 @@ Kind: TypeAlias = Literal["mam", "gemm", "binary"]
 
 # The root mean square of the weights as training starts.
 _WEIGHT_SIZE = 0.05
+# In standard deviations.
+_FAR_FROM_ZERO = 5
+_FEW_ROWS = 16
 
 
 class _ThroughBridge(torch.autograd.Function):
@@ -48,7 +52,9 @@ class Stage(nn.Module):
         self.link, self.bridges, self.kind = link, bridges, kind
         self.gets_signs, self.gives_signs = gets_signs, gives_signs
         layer = link.placed.layer
-        scale = _input_scale(x)
+        shift = _input_shift(x) * (layer.kind == "gemm" and not gets_signs)
+        scale = _input_scale(x - shift)
+        self.shift = torch.from_numpy(shift)
         self.scale = torch.from_numpy(np.ones_like(scale) if gets_signs else scale)
         self.core = _core(kind, layer.dense() / scale)
         self.norm = nn.BatchNorm1d(layer.neurons)
@@ -60,7 +66,7 @@ class Stage(nn.Module):
             self.spread, self.mean = torch.ones(layer.neurons), torch.zeros(layer.neurons)
 
     def forward(self, x: Tensor) -> Tensor:
-        y = torch.addcmul(self.mean, self.norm(self.core(x * self.scale)), self.spread)
+        y = torch.addcmul(self.mean, self.norm(self.core((x - self.shift) * self.scale)), self.spread)
         if self.gives_signs:
             return sign(y)
         y = y.relu() if self.link.placed.layer.relu else y
@@ -75,18 +81,8 @@ class Stage(nn.Module):
         assert norm.running_mean is not None and norm.running_var is not None
         gain = self.spread * norm.weight / (norm.running_var + norm.eps).sqrt()
         bias = self.mean + self.spread * norm.bias - gain * norm.running_mean
-        x = placed.x
-        if self.kind != "binary":
-            weight = self.core.weight * self.scale
-        else:
-            weight = sign(self.core.weight)
-            if not self.gets_signs:
-                # A scale for each input cannot go into ±1 weights.
-                scale = add_constant(model.graph, f"{placed.name}.input_scale", self.scale.numpy())
-                x = _like(placed.x, insert_node(placed.nodes[0], "Mul", [x, scale]))
-        if self.gets_signs:
-            placed.nodes[0].prepend(node := ops.SIGN.node([x], f"{placed.name}.sign", zero=1))
-            x = _like(placed.x, node.outputs[0])
+        weight = sign(self.core.weight) if self.kind == "binary" else self.core.weight * self.scale
+        x = self._prepared_input(model)
         if self.gives_signs:
             for bridge in reversed(self.link.bridges):
                 bridge.y.replace_all_uses_with(bridge.x)
@@ -94,12 +90,26 @@ class Stage(nn.Module):
         layer = ops.Layer(kind, (weight * gain[:, None]).numpy(), bias.numpy(), relu=relu)  # type: ignore[arg-type]
         ops.replace_layer(model, placed, layer, x=x)
 
+    def _prepared_input(self, model: ir.Model) -> ir.Value:
+        """What cannot fold: a shift changes which products win, and ±1 weights cannot hold a scale for each input."""
+        placed, x = self.link.placed, self.link.placed.x
+        steps = [("Sub", "shift", self.shift)] if self.shift.any() else []
+        if self.gets_signs:
+            placed.nodes[0].prepend(node := ops.SIGN.node([x], f"{placed.name}.sign", zero=1))
+            x = _like(x, node.outputs[0])
+        elif self.kind == "binary":
+            steps.append(("Mul", "scale", self.scale))
+        for op_type, role, factors in steps:
+            operand = add_constant(model.graph, f"{placed.name}.input_{role}", factors.numpy())
+            x = _like(x, insert_node(placed.nodes[0], op_type, [x, operand]))
+        return x
+
 
 class TailNetwork(nn.Module):
     def __init__(self, original: TailFunction, kinds: Sequence[Kind], rows: Array) -> None:
         super().__init__()
         binary = [False, *(kind == "binary" for kind in kinds), False]
-        signs = [before and after for before, after in zip(binary, binary[1:], strict=False)]
+        signs = [before and after for before, after in pairwise(binary)]
         parts = zip(original.tail.links, original.bridges, original.trace(rows), strict=True)
         self.stages = [
             Stage(link, bridges, values[0], kinds[index], signs[index], signs[index + 1])
@@ -122,10 +132,18 @@ def _like(original: ir.Value, value: ir.Value) -> ir.Value:
     return value
 
 
+def _input_shift(x: Array) -> Array:
+    """The means of inputs that stay far from 0, as a year does: their products would win whatever the sample."""
+    mean, spread = x.mean(axis=0, dtype=np.float64), x.std(axis=0, dtype=np.float64)
+    return np.where(np.abs(mean) > _FAR_FROM_ZERO * spread, mean, 0).astype(np.float32)
+
+
 def _input_scale(x: Array) -> Array:
     """Factors that give all inputs the same peak, and together a root mean square of 1."""
     peaks = np.abs(x).max(axis=0).astype(np.float64)
-    peaks[peaks == 0] = peaks.max() or 1
+    # An input that was hardly ever on has not shown its peak.
+    rare = np.count_nonzero(x, axis=0) < min(_FEW_ROWS, len(x) / 2)
+    peaks[rare] = np.maximum(peaks[rare], np.median(peaks[peaks > 0]) if peaks.any() else 1)
     return np.asarray(1 / (peaks * (np.sqrt(np.square(x / peaks).mean()) or 1)), np.float32)
 
 

@@ -9,9 +9,8 @@ from click.testing import CliRunner
 from support import floats, model_of, parse, random_layer, saved
 
 import mamdeploy
-from mamdeploy import GraphBuilder, ops
+from mamdeploy import GraphBuilder, convert, ops
 from mamdeploy.api import drafts
-from mamdeploy.api.converting import convert
 from mamdeploy.cli import converting as command
 from mamdeploy.compress import Probe
 from mamdeploy.compress.tail import find_tail
@@ -60,15 +59,16 @@ def test_a_classifier_stays_accurate(options, count, op, rng, out):
     assert (written.input, written.output) == (model.graph.input, model.graph.output)
 
 
-@pytest.mark.parametrize("unit", [1e-6, 1e6])
-def test_regression_in_any_units(unit, rng, out):
-    spans = np.float32([1e-3, 1, 1e3, 1])
-    first, last, x = floats(rng, 32, 4) / spans / 2, floats(rng, 2, 32) * unit, floats(rng, 400, 4) * spans
-    model = GraphBuilder(4).dense(first).tanh().dense(last, np.full(2, 100 * unit)).build()
+def test_regression_in_any_units(rng, out):
+    spans, means, units = np.float32([1e-3, 1, 1e3, 1]), np.float32([0, 2000, 0, 0]), np.float32([1e-6, 1e6])
+    first, last = floats(rng, 32, 4) / spans / 2, floats(rng, 2, 32) * units[:, None]
+    x = floats(rng, 400, 4) * spans + means
+    model = GraphBuilder(4).dense(first, -first @ means).tanh().dense(last, 100 * units).build()
     y = outputs(model, x)
-    report = convert(model, {"x": x, "y": y + 0.1 * unit * floats(rng, 400, 2)}, out, epochs=8)
-    assert report.source_rms_error == pytest.approx(0.1 * unit, rel=0.2)
-    assert report.source_rms_error < report.rms_error < 0.25 * y.std(axis=0).mean()
+    report = convert(model, {"x": x, "y": y + 0.1 * units * floats(rng, 400, 2)}, out, epochs=8)
+    assert report.source_rms_error == pytest.approx(0.1 * np.sqrt(np.mean(units**2)), rel=0.2)
+    assert report.source_rms_error < report.rms_error
+    assert (np.sqrt(np.mean((outputs(out, x) - y) ** 2, axis=0)) < 0.25 * y.std(axis=0)).all()
 
 
 def test_an_autoencoder_has_its_output_layer_pruned_too(rng, out):
@@ -94,7 +94,7 @@ def test_the_graph_computes_what_was_trained(kinds, rng):
         g = MatMul (s, b)  r = Relu (g)  z = MatMul (r, c)  y = Tanh (z)
     }"""
     weights = {"a": floats(rng, 7, 5).T, "b": floats(rng, 7, 7), "c": floats(rng, 7, 3), "v": floats(rng, 7)}
-    model, x = load_model(parse(graph, **weights)), floats(rng, 30, 2, 5)
+    model, x = load_model(parse(graph, **weights)), floats(rng, 30, 2, 5) + np.float32([0, 9, 0, 0, 0])
     rows = x.reshape(-1, 5)
     network = TailNetwork(TailFunction(model, find_tail(model, ""), Probe(drafts.load)), kinds, rows)
     with torch.no_grad():
@@ -138,7 +138,8 @@ def test_labels_that_the_outputs_do_not_stand_for_are_left_out(width, rng, out):
     """0 and 1 beside a logit, and classes beside an embedding."""
     model, x = GraphBuilder(4).dense(floats(rng, 8, 4)).relu().dense(floats(rng, width, 8)).build(), floats(rng, 400, 4)
     labels = outputs(model, x) > 0 if width == 1 else rng.integers(3, size=400)
-    assert not convert(model, {"x": x, "y": labels}, out, epochs=1).labels_used
+    report = convert(model, {"x": x, "y": labels}, out, epochs=1)
+    assert (report.labels_used, report.held_out.accuracy, report.rms_error) == (False, None, None)
 
 
 @pytest.mark.parametrize(
