@@ -17,6 +17,8 @@ from google.protobuf.message import DecodeError
 from mamdeploy.errors import ModelError
 from mamdeploy.graph import initializer_tensors
 
+STATE_DICT_RECIPE = 'load it into its module and export that, as "From a state dict" in docs/pytorch.md shows'
+
 _EXTERNAL_FILES = "external_files"
 _PROTOBUF_LIMIT = 2**31
 # External tensors up to this size are read at once, since each mapping holds a file descriptor.
@@ -61,7 +63,7 @@ def _parse(path: Path) -> onnx.ModelProto:
         if path.is_dir():
             raise ModelError("it is a folder, not an ONNX file")
         with path.open("rb") as file:
-            _check_magic(file.read(8))
+            _check_magic(path, file.read(8))
         if path.stat().st_size >= _PROTOBUF_LIMIT:
             raise ModelError("it is not an ONNX model: those keep anything over 2 GB in external data")
         return onnx.load_model_from_string(path.read_bytes(), format="protobuf")
@@ -73,15 +75,14 @@ def _parse(path: Path) -> onnx.ModelProto:
         raise ModelError("it is not an ONNX model, or is truncated") from error
 
 
-def _check_magic(head: bytes) -> None:
+def _check_magic(path: Path, head: bytes) -> None:
     if not head:
         raise ModelError("the file is empty")
     if head.startswith((b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")):
         kind = "zip archive" if head.startswith(b"PK") else "pickle"
-        raise ModelError(
-            f"it is a PyTorch checkpoint or another {kind}, not an ONNX model; "
-            "export the network with torch.onnx.export"
-        )
+        raise ModelError(f"it is a PyTorch checkpoint or another {kind}, not an ONNX model; {STATE_DICT_RECIPE}")
+    if path.suffix == ".safetensors":
+        raise ModelError(f"it holds weights but no network; {STATE_DICT_RECIPE}")
     if head[4:] == b"TFL3":
         raise ModelError("it is a TFLite file, not an ONNX model")
     if head == b"version ":
