@@ -73,6 +73,8 @@ _COSTS = {
         "neuron": Costs(797, 741, 44, 44),
         "weight": Costs(21, 17.6, 16, 12),
         "record": Costs(0, 0, 0.2, 0.1),
+        "product": Costs(21, 17, 12, 12),
+        "wait": Costs(0, 0, 0, 0),
     },
     "mam_int8": {
         "tile": Costs(450, 348, 388, 211),
