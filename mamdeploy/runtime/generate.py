@@ -62,7 +62,10 @@ def scaled_to_exercise(samples: Samples, runner: Runner, levels: str) -> Samples
     """
 
     def scaled(some: Samples, scale: int) -> Samples:
-        arrays = {name: a * scale if a.dtype in (np.float32, np.float64) else a for name, a in some.arrays.items()}
+        arrays = {
+            name: a * a.dtype.type(scale) if a.dtype in (np.float32, np.float64) else a
+            for name, a in some.arrays.items()
+        }
         return replace(some, arrays=arrays)
 
     def variety(scale: int) -> int:
