@@ -9,7 +9,7 @@ difference reaches the next segment.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -21,8 +21,10 @@ from mamdeploy.api.sources import Source
 from mamdeploy.files import temporary_path
 from mamdeploy.graph import Array, constant, describe, format_shape
 from mamdeploy.ops.binary import undecided
+from mamdeploy.ops.int8_reading import data_input
 from mamdeploy.recognize import checkpoints
 from mamdeploy.recognize.loading import SourceTensors
+from mamdeploy.recognize.quantized.layers import has_quantized_weights
 from mamdeploy.recognize.quantized.operators import unsign_weights
 from mamdeploy.recognize.quantized.ties import Requantized, requantized
 from mamdeploy.recognize.reading import read
@@ -41,6 +43,8 @@ class Cut:
     source_name: str
     from_source: Callable[[Array], Array] = np.asarray
     requantized: Requantized | None = None
+    # Dequantised weights are only shown. That keeps onnxruntime from fusing their layer into an inexact one.
+    is_fed: bool = True
 
     @property
     def name(self) -> str:
@@ -67,10 +71,10 @@ def find_cuts(source: Source, among: SourceTensors | None = None) -> list[Cut]:
     """Where to cut `source.model`, in running order; only at tensors that are `among` these, if given."""
     graph = source.model.graph
     known = {point.value: Cut(point.value, point.source_name, point.from_source) for point in checkpoints(source.model)}
-    results = requantized(source.model) or {}
-    for value in (value for node in graph for value in node.outputs):
-        if result := results.get(str(value.name)):
-            known[value] = Cut(value, result.source_name, result.from_source, result)
+    results = requantized(source.model)
+    for output in (output for node in graph for output in node.outputs):
+        if results and (result := results.get(str(output.name))):
+            known[output] = Cut(output, result.source_name, result.from_source, result)
 
     def cut_at(value: ir.Value) -> Cut | None:
         cut = known.get(value) or Cut(value, str(value.name))
@@ -87,12 +91,15 @@ def find_cuts(source: Source, among: SourceTensors | None = None) -> list[Cut]:
         cuts[value] = cut_at(value)
         if cuts[value] is None:
             pending += producer.inputs
+    if results is not None:
+        weights = (data_input(node, 1) for node in graph if has_quantized_weights(node))
+        cuts |= {value: replace(cut, is_fed=False) for value in weights if (cut := cut_at(value))}
     return [cut for node in graph for value in node.outputs if (cut := cuts.get(value))]
 
 
 def source_for(source: Source, cuts: Sequence[Cut]) -> Runner:
     """The source, giving the tensors at the cuts too."""
-    taps = [cut.source_name for cut in cuts]
+    taps = [cut.source_name for cut in cuts if cut.is_fed]
     if requantized(source.model) is not None:
         return _quantized_source(source, taps)
     # Folding BatchNorm into ±1 weights, as onnxruntime would, makes exact sums inexact.
@@ -113,8 +120,9 @@ def first_fault(
     file: Path, interface: Runner, cuts: Sequence[Cut], calls: Iterable[Call], *, kernels: bool = True
 ) -> str | None:
     """What is wrong with the first segment of `file` that differs from the source's, if one does."""
+    taps = [str(x.name) for cut in cuts for x in (cut.deciding() if cut.is_fed else [cut.value])]
+    cuts = [cut for cut in cuts if cut.is_fed]
     dtypes = {cut.name: cut.value.dtype or ir.DataType.FLOAT for cut in cuts}
-    taps = [str(x.name) for cut in cuts for x in cut.deciding()]
     runner = probe(file, interface, taps, dtypes, kernels=kernels)
     for feeds, expected in calls:
         fed = {cut.name: np.asarray(cut.from_source(expected[cut.source_name]), order="C") for cut in cuts}

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import onnx_ir as ir
+
 from mamdeploy import ops
 from mamdeploy.api.arithmetic import arithmetic_fault
 from mamdeploy.api.probing import probe
@@ -27,6 +29,9 @@ _MOST_PRODUCTS = 1 << 30
 # The source's values at the cuts, which are all held at once.
 _MOST_VALUES = 1 << 24
 _ARITHMETIC_SAMPLES = 48
+# The values that int8 convolutions give in all of those samples, each of which NumPy must compute.
+_MOST_PIXELS = 1 << 22
+_FEWEST_IMAGES = 2
 
 
 def verify(source: Source, draft: Path, samples: Samples, *, lossless: bool) -> Comparison:
@@ -40,15 +45,15 @@ def verify(source: Source, draft: Path, samples: Samples, *, lossless: bool) -> 
 
 def affordable(source: Source, samples: Samples, cuts: Sequence[Cut] = ()) -> Samples:
     """As many of `samples` as a check against the source can take in seconds."""
-    values = sum(_values_a_sample(cut) for cut in cuts)
+    values = sum(_values_a_sample(cut.value) for cut in cuts if cut.is_fed)
     most = min(_MOST_SAMPLES, _MOST_PRODUCTS // max(source.weights, 1), _MOST_VALUES // max(values, 1))
     count, batch = max(_FEWEST_SAMPLES, most), fixed_batch(source.interface.inputs) if samples.batched else None
     return samples.spread(count + -count % (batch or 1))
 
 
-def _values_a_sample(cut: Cut) -> int:
+def _values_a_sample(value: ir.Value) -> int:
     count = 1
-    for size in (dims(cut.value) or ())[1:]:
+    for size in (dims(value) or ())[1:]:
         count *= size if isinstance(size, int) else DEFAULT_AXIS
     return count
 
@@ -79,7 +84,9 @@ def _verify_lossy(source: Source, draft: Path, samples: Samples, modes: Sequence
     few = affordable(source, samples)
     if samples.generated:
         samples = few
-    few, interface = few.spread(_ARITHMETIC_SAMPLES), Runner.interface(source.model, _NAME)
+    pixels = sum(_values_a_sample(node.outputs[0]) for node in source.model.graph if ops.INT8_CONV.matches(node))
+    count = min(_ARITHMETIC_SAMPLES, max(_FEWEST_IMAGES, _MOST_PIXELS // max(pixels, 1)))
+    few, interface = few.spread(count), Runner.interface(source.model, _NAME)
     batches = list(few.batches(interface.batch_size(few)))
     # onnxruntime optimises the file itself further than the copy that shows its layers' tensors.
     _written(source, draft, kernels=False).call_each(batches)

@@ -76,7 +76,8 @@ def fold_affines(model: ir.Model) -> None:
 
 def _set_weights(model: ir.Model, node: ir.Node, name: str, layer: Layer) -> None:
     old = data_input(node, 1)
-    weight = layer.dense().reshape(np.shape(constant(old)))  # type: ignore[arg-type]
+    assert old.shape is not None
+    weight = layer.dense().reshape(old.shape.numpy())
     node.resize_inputs(1)
     if not old.uses() and not old.is_graph_output():
         del model.graph.initializers[str(old.name)]

@@ -69,8 +69,9 @@ def pool_sums(x: Array, attributes: dict[str, Any]) -> Array:
     return np.asarray(sum(_taps(x, attributes))).transpose(0, 3, 1, 2)
 
 
-def add_terms(a: Array, b: Array, attributes: dict[str, Any]) -> list[Array]:
-    return [attributes[f"{name}_weight"] * centred(x, attributes[f"{name}_zero"]) for name, x in (("a", a), ("b", b))]
+def add_sums(a: Array, b: Array, attributes: dict[str, Any]) -> Array:
+    a, b = centred(a, attributes["a_zero"]), centred(b, attributes["b_zero"])
+    return np.asarray(attributes["a_weight"] * a + attributes["b_weight"] * b)
 
 
 def _conv(x: Array, weight: Array, bias: Array, scale: Array, **attributes: Any) -> Array:
@@ -79,7 +80,7 @@ def _conv(x: Array, weight: Array, bias: Array, scale: Array, **attributes: Any)
 
 
 def _add(a: Array, b: Array, scale: Array, **attributes: Any) -> Array:
-    return requantize(np.add(*add_terms(a, b, attributes)), scale, attributes["y_zero"], attributes["relu"])
+    return requantize(add_sums(a, b, attributes), scale, attributes["y_zero"], attributes["relu"])
 
 
 def _average_pool(x: Array, scale: Array, **attributes: Any) -> Array:

@@ -59,9 +59,30 @@ _UNSIGNED_WEIGHT = f"""
     unsigned_weight = Cast <to = {_UINT8}> (shifted)
     weight_zero = Cast <to = {_UINT8}> (shift)
 """
+
+
+def _quantized_conv(result: str, weight: str, zero: str) -> str:
+    return f"{result} = QLinearConv <{_CONVOLUTION}> (x, unit, x_zero, {weight}, scale, {zero}, unit, y_zero, bias)"
+
+
+# With int8 weights onnxruntime has faster kernels. So it tries, at load, whether 255·127 + 255·127 saturates.
 FAST_CONV = f"""
-    {_UNIT} {_UNSIGNED_WEIGHT} {_attributes(_UINT8, "x_zero", "y_zero")}
-    quantized = QLinearConv <{_CONVOLUTION}> (x, unit, x_zero, unsigned_weight, scale, weight_zero, unit, y_zero, bias)
+    {_UNIT} {_attributes(_UINT8, "x_zero", "y_zero")}
+    brightest = Constant <value = uint8[2,2] {{255, 255, 255, 255}}> ()
+    heaviest = Constant <value = int8[2,1] {{127, 127}}> ()
+    trials = MatMulInteger (brightest, heaviest)
+    trial = ReduceMin <keepdims = 0> (trials)
+    unsaturated = Constant <value = int32 {{{2 * 255 * 127}}}> ()
+    is_exact = Equal (trial, unsaturated)
+    quantized = If <
+        then_branch = signed () => (uint8[] by_signed) {{
+            no_zero = Constant <value = int8 {{0}}> ()
+            {_quantized_conv("by_signed", "weight", "no_zero")}
+        }},
+        else_branch = unsigned () => (uint8[] by_unsigned) {{
+            {_UNSIGNED_WEIGHT} {_quantized_conv("by_unsigned", "unsigned_weight", "weight_zero")}
+        }}
+    > (is_exact)
     {_RECTIFY}
 """
 PLAIN_CONV = f"""
@@ -85,14 +106,17 @@ FAST_ADD = f"""
     quantized = QuantizeLinear (real, unit, y_zero)
     {_RECTIFY}
 """
+# Rounding a whole number keeps OpenVINO from taking it for a dequantisation, and dividing one weight by the other.
 PLAIN_ADD = f"""
     {_attributes(_FLOAT, "a_zero", "b_zero", "a_weight", "b_weight", "relu")}
     a_floats = Cast <to = {_FLOAT}> (a)
     a_centred = Sub (a_floats, a_zero)
-    a_term = Mul (a_centred, a_weight)
+    a_product = Mul (a_centred, a_weight)
+    a_term = Round (a_product)
     b_floats = Cast <to = {_FLOAT}> (b)
     b_centred = Sub (b_floats, b_zero)
-    b_term = Mul (b_centred, b_weight)
+    b_product = Mul (b_centred, b_weight)
+    b_term = Round (b_product)
     accumulator = Add (a_term, b_term)
     {_requantize()}
 """

@@ -129,7 +129,7 @@ class Int8Writer:
         return Gridded(self._moved(node, x.value, x.grid), x.grid)
 
     def _moved(self, node: ir.Node, x: ir.Value, grid: Grid) -> ir.Value:
-        op, shape, attributes = node.op_type, dims(node.outputs[0]), dict(node.attributes)
+        op, shape = node.op_type, dims(node.outputs[0])
         if op == "Dropout":
             return x
         if op == "Transpose" and (order := permutation(node)):
@@ -146,6 +146,7 @@ class Int8Writer:
             window = read_window(node, kernel)
             if isinstance(window, Window) and (absorbed := self._absorb_pad(x, window, 0, pool=True))[0] is not x:
                 return self._standard(op, [absorbed[0]], shape, **absorbed[1].conv_attributes())
+        attributes: dict[str, Any] = dict(node.attributes)
         return self._standard(op, [x, *(value for value in node.inputs[1:] if value is not None)], shape, **attributes)
 
     def _absorb_pad(self, x: ir.Value, window: Window, fill: int, *, pool: bool) -> tuple[ir.Value, Window]:
@@ -173,7 +174,7 @@ class Int8Writer:
 
     def _as_2d(self, x: ir.Value) -> ir.Value:
         squeeze = _producer(x, "Squeeze")
-        if squeeze and np.array_equal(constant(squeeze.inputs[-1]), [2]):  # type: ignore[arg-type]
+        if squeeze and (axes := constant(squeeze.inputs[-1])) is not None and axes.tolist() == [2]:
             return data_input(squeeze)
         shape = dims(x)
         return self._standard("Unsqueeze", [x, *self._height_axis()], shape and (*shape[:2], 1, shape[2]))

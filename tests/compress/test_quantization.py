@@ -8,8 +8,8 @@ from support import floats, parse, random_layer
 import mamdeploy
 from mamdeploy import GraphBuilder, ops
 from mamdeploy.compress.rounding import quantize_layer
-from mamdeploy.ops.int8_writing import Grid
 from mamdeploy.ops.fully_connected import accumulator_reach
+from mamdeploy.ops.int8_writing import Grid
 from mamdeploy.recognize import load_model
 
 

@@ -11,12 +11,12 @@ import onnx_ir as ir
 
 from mamdeploy.graph import tidy
 from mamdeploy.recognize.editing import interface_kept, standard_op
-from mamdeploy.recognize.quantized.layers import has_quantized_weights, unsupported_layers
+from mamdeploy.recognize.quantized.layers import has_quantized_weights, skip, unsupported_layers
 from mamdeploy.recognize.quantized.operators import spell_out_operators
 from mamdeploy.recognize.quantized.search import Search
 from mamdeploy.recognize.quantized.ties import record
 from mamdeploy.recognize.quantized.weight_only import store_pruned_weights
-from mamdeploy.recognize.shapes import Shapes
+from mamdeploy.recognize.simplifying import simplify
 from mamdeploy.recognize.skipped import Skipped
 
 
@@ -25,12 +25,14 @@ def fuse_quantized_layers(model: ir.Model) -> list[Skipped]:
         spelled, skipped = spell_out_operators(model)
         if any(standard_op(node) == "DequantizeLinear" for node in model.graph):
             if spelled:
-                Shapes.of(model)
-            has_layers, search = any(map(has_quantized_weights, model.graph)), Search(model, spelled)
-            skipped += search.run()
+                simplify(model)
+            layers, search = list(filter(has_quantized_weights, model.graph)), Search(model, spelled)
+            left = search.run()
             tidy(model)
             store_pruned_weights(model)
             tidy(model)
-            if has_layers or search.results:
+            replaced = {node for node in layers if node.graph is None or not has_quantized_weights(node)}
+            skipped += [skip(node, reason) for node, reason in left.items() if node not in replaced]
+            if search.results or replaced:
                 record(model, search.results)
     return skipped + unsupported_layers(model)

@@ -111,7 +111,8 @@ def quantized_name(node: ir.Node) -> str:
     weight = data_input(node, 1)
     while (producer := weight.producer()) and producer.inputs:
         weight = data_input(producer)
-    return layer_name(ir.Value(name=str(weight.name).removesuffix("_quantized")), node)
+    name = str(weight.name).removesuffix("_quantized").removesuffix(".values")
+    return layer_name(ir.Value(name=name), node)
 
 
 def unsupported_layers(model: ir.Model) -> list[Skipped]:

@@ -68,7 +68,7 @@ def spell_out_operators(model: ir.Model) -> tuple[dict[ir.Node, str], list[Skipp
 def _obstacle(node: ir.Node, form: _Form) -> str | None:
     if integer(node, "channels_last", 0):
         return "it is channels last; use the model from before onnxruntime optimised it"
-    if integer(node, "opset", 13) < 13 and integer(node, "axis", -1) != -1 and len(dims(node.inputs[0]) or ()) != 2:
+    if integer(node, "opset", 13) < 13 and integer(node, "axis", -1) != -1 and len(dims(data_input(node)) or ()) != 2:
         return "it spans several axes"
     parameters = [operand(node, first + offset) for first in form.inputs for offset in (1, 2)]
     if not all(operand(node, first + offset) for first in form.inputs for offset in (0, 1, 2)):
@@ -102,7 +102,8 @@ def _spell_out(model: ir.Model, node: ir.Node, form: _Form) -> ir.Node | None:
 
     inputs = [dequantize([data_input(node, at + k) for k in range(3)], _neuron_axis(node)) for at in form.inputs]
     if bias := _bias(node, form):
-        unit = np.multiply(*(constant(node.inputs[at + 1]) for at in form.inputs)).reshape(-1)  # type: ignore[call-overload]
+        x_step, weight_steps = (np.asarray(constant(node.inputs[at + 1])) for at in form.inputs)
+        unit = np.reshape(x_step * weight_steps, -1)
         inputs.append(dequantize([bias, add_constant(model.graph, f"{bias.name}_scale", unit)], -1))
     attributes = {name: value for name, value in node.attributes.items() if name not in ("channels_last", "opset")}
     if form.op_type == "Softmax":

@@ -28,10 +28,9 @@ from mamdeploy.ops.int8_reading import (
 )
 from mamdeploy.ops.int8_writing import Grid, Gridded, Int8Writer
 from mamdeploy.recognize.editing import integer, standard_op
-from mamdeploy.recognize.quantized.layers import has_quantized_weights, quantized_name, read_bias, read_weights, skip
+from mamdeploy.recognize.quantized.layers import has_quantized_weights, quantized_name, read_bias, read_weights
 from mamdeploy.recognize.quantized.ties import Requantized
 from mamdeploy.recognize.quantized.weights import activation_grid, is_stored
-from mamdeploy.recognize.skipped import Skipped
 
 # On it, an int8 stands for itself.
 _SIGNED = Grid(1, 128)
@@ -49,14 +48,15 @@ class Search:
         self._bytes: dict[ir.Value, Gridded | None] = {}
         self.results: dict[ir.Value, Requantized] = {}
 
-    def run(self) -> list[Skipped]:
+    def run(self) -> dict[ir.Node, str]:
+        """Gives the layers and pools that stay as they are, each with the reason."""
         graph = self._model.graph
         nodes = list(graph)
-        skipped = [skip(node, reason) for node in nodes if (reason := self._visit(node))]
+        skipped = {node: reason for node in nodes if (reason := self._visit(node))}
         for node in nodes:
             self._read_unsigned(node)
         inner = (node for body in graph.subgraphs() for node in body if has_quantized_weights(node))
-        return skipped + [skip(node, "it is inside an If or a Loop") for node in inner]
+        return skipped | dict.fromkeys(inner, "it is inside an If or a Loop")
 
     def _visit(self, node: ir.Node) -> str | None:
         op = standard_op(node)

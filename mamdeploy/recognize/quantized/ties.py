@@ -15,6 +15,8 @@ from mamdeploy.ops.binary import attributes_of, sum_rounding
 from mamdeploy.ops.int8_writing import Grid
 
 _KEY = "requantized"
+# In steps. Some kernels add the zero point in float32, before they round.
+_ZERO_POINT_ROUNDING = 256 * float(np.finfo(np.float32).eps)
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,8 @@ class Requantized:
         """Where `actual` is right for `inputs`, and an accumulator within rounding of ours would give `expected`."""
         total, doubt, scale = self._accumulator(node, inputs)
         zero, relu = self.grid.zero, node.attributes.get_int("relu", 0)
-        ends = [np.rint((total + side * doubt) * scale.astype(np.float64)) + zero for side in (-1, 1)]
-        low, high = np.clip([np.minimum(*ends), np.maximum(*ends)], zero * relu, 255)
+        steps, slack = total * scale.astype(np.float64), doubt * np.abs(scale) + _ZERO_POINT_ROUNDING
+        low, high = np.clip(np.rint([steps - slack, steps + slack]) + zero, zero * relu, 255)
         return np.asarray(
             (actual == int8.requantize(total, scale, zero, relu)) & (low <= expected) & (expected <= high)
         )
@@ -52,8 +54,9 @@ class Requantized:
             steps = inputs[0] / np.float32(self.grid.step)
             return steps, _rounding(1) * np.abs(steps) + drift, np.ones((), np.float32)
         if ops.INT8_ADD.matches(node):
-            a, b = int8.add_terms(inputs[0], inputs[1], attributes)
-            return a + b, _rounding(2) * (np.abs(a) + np.abs(b)) + drift, inputs[-1]
+            # onnxruntime's QLinearAdd scales the bytes first, and takes their zero points away last.
+            reach = 255 * (attributes["a_weight"] + attributes["b_weight"])
+            return int8.add_sums(inputs[0], inputs[1], attributes), _rounding(2) * reach + drift, inputs[-1]
         x, layer = int8.centred(inputs[0], attributes["x_zero"]), self.layer
         if layer is None or layer.quantization is None:
             share = _rounding(int(np.prod(attributes["kernel_shape"])))
@@ -74,7 +77,7 @@ def _rounding(terms: int) -> float:
 
 
 def requantized(model: ir.Model) -> dict[str, Requantized] | None:
-    """By the value's name, which outlasts a change of storage. None unless `recognize` met quantised layers."""
+    """By the value's name, which outlasts a change of storage. None unless `recognize` replaced quantised nodes."""
     found: dict[str, Requantized] | None = model.meta.get(_KEY)
     return found
 

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from mamdeploy.graph import Array, constant
 from mamdeploy.ops.int8_reading import RESHAPES, data_input
 from mamdeploy.ops.int8_writing import Grid
+from mamdeploy.ops.sparse import DENSIFY
 from mamdeploy.recognize.editing import integer, operand, standard_op
 from mamdeploy.recognize.evaluating import evaluate
 
@@ -44,8 +45,10 @@ def activation_grid(node: ir.Node | None, op_type: str) -> Grid | None:
 
 
 def is_stored(value: ir.Value) -> bool:
-    """Whether `value` is a constant, perhaps quantised, clipped, dequantised and rearranged."""
+    """Whether `value` is a constant, perhaps expanded, quantised, clipped, dequantised and rearranged."""
     while (node := value.producer()) is not None:
+        if DENSIFY.matches(node):
+            return all(constant(part) is not None for part in node.inputs)
         if standard_op(node) not in (*_ARRANGING, "Clip", "QuantizeLinear", "DequantizeLinear"):
             return False
         value = data_input(node)
@@ -86,6 +89,8 @@ def _integers(value: ir.Value) -> Array | None:
     node = value.producer()
     if node is None:
         return constant(value)
+    if DENSIFY.matches(node):
+        return DENSIFY.reference(*map(constant, node.inputs), inputs=integer(node, "inputs", 0))
     if node.op_type != "QuantizeLinear":
         inner = _integers(data_input(node))
         return None if inner is None else _evaluated(node, inner)
