@@ -16,12 +16,11 @@
 
 // Its scratch holds the counters `[blocks][planes]`, the patch's words, and the list of offsets of weights, in bytes.
 struct binary_slices {
-  struct binary_window window;
   // [blocks][length + 1]. The last word is 0, and fills up the list.
   const uint32_t* weights;
   // Padding of 0 is read as -1, which the constants of a pixel's class make up for. Its class is the sum of these.
   const uint16_t *row_classes, *column_classes;
-  uint32_t neurons, blocks, planes, words;
+  uint32_t length, neurons, blocks, planes, words;
 };
 
 struct sliced_pixel {
@@ -75,14 +74,14 @@ MAMDEPLOY_INLINED uint16_t* sliced_list_word(uint16_t* list, uint32_t bits, uint
 }
 
 // Gathers a patch, and leaves ones in it where the inputs are to be listed.
-MAMDEPLOY_INLINED struct sliced_pixel sliced_gather(const struct binary_slices* p, const uint32_t* x,
+MAMDEPLOY_INLINED struct sliced_pixel sliced_gather(const struct binary_slices* p, const struct sign_source* source,
                                                     const struct binary_place* place, uint32_t* counters) {
   uint32_t* patch = counters + p->blocks * p->planes;
-  const uint32_t length = p->window.length, words = p->words;
+  const uint32_t length = p->length, words = p->words;
   struct sliced_pixel pixel;
   pixel.kind = p->row_classes ? (uint32_t)p->row_classes[place->row] + p->column_classes[place->column] : 0;
   pixel.listed = pixel.invert = 0;
-  gather_signs(&p->window, x, place, 0, p->window.pad_value, patch);
+  source->gather(source, place, 0, source->pad_value, patch);
   MAMDEPLOY_ROLLED
   for (uint32_t i = 0; i < words; ++i) pixel.listed += sum_of_bytes(ones_by_byte(patch[i]));
   if (2 * pixel.listed > length) {
@@ -96,7 +95,7 @@ MAMDEPLOY_INLINED struct sliced_pixel sliced_gather(const struct binary_slices* 
 
 // Adds `2 * B` to each counter.
 MAMDEPLOY_APART void sliced_count(const struct binary_slices* p, uint32_t* counters) {
-  const uint32_t length = p->window.length, *word = counters + p->blocks * p->planes, *last = word + p->words;
+  const uint32_t length = p->length, *word = counters + p->blocks * p->planes, *last = word + p->words;
   uint16_t* const list = (uint16_t*)(counters + p->blocks * p->planes + p->words);
   for (uint32_t offset = 0; word != last;) {
     uint16_t* end = list;

@@ -1,4 +1,4 @@
-// The windows of a binary convolution and of its max pool. A dense layer is a convolution of images of one pixel.
+// The windows of a binary convolution and of its max pool.
 #ifndef MAMDEPLOY_BINARY_WALK_H
 #define MAMDEPLOY_BINARY_WALK_H
 

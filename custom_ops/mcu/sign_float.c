@@ -7,7 +7,7 @@ struct sign_float {
   uint32_t count, lowest, span;
 };
 
-static void sign_float(const struct sign_float* p, const float* x, uint32_t* y, void* scratch) {
+static void sign_float(const struct sign_float* p, const float* x, aliased_word* y, void* scratch) {
   const uint32_t lowest = p->lowest, span = p->span;
   (void)scratch;
 #define SIGN_IN_SPAN(value) ((uint32_t)ranked(value) - lowest <= span)

@@ -1,6 +1,4 @@
 // Integers to signs.
-#include "aliased_word.h"
-#include "cores.h"
 #include "sign_pack.h"
 
 #if defined(__ARM_FEATURE_SIMD32)
@@ -12,13 +10,15 @@ MAMDEPLOY_INLINED uint32_t sign_shuffle(uint32_t bits, uint32_t mask, uint32_t s
 }
 
 // Two int16 at a time, into the halves of a word, which four swaps then interleave.
-static void sign_pairs(const aliased_word* x, uint32_t words, uint32_t last_negative, uint32_t* y) {
+static void sign_pairs(const aliased_word* x, uint32_t words, uint32_t last_negative, aliased_word* y) {
   const int32_t lasts = (int32_t)((last_negative & 0xffff) * 0x10001);
   MAMDEPLOY_ROLLED
-  for (; words; --words, x += 16) {
+  for (; words; --words) {
     uint32_t bits = 0;
-    UNROLLED(16) for (uint32_t i = 0; i < 16; ++i) {
-      bits |= ((uint32_t)__qsub16(lasts, (int32_t)x[i]) & 0x80008000u) >> (15 - i);
+    MAMDEPLOY_ROLLED
+    for (const aliased_word* end = x + 16; x != end; x += 4) {
+#define SIGN_PAIR(i) ((uint32_t)__qsub16(lasts, (int32_t)x[i]) & 0x80008000u)
+      bits = bits >> 4 | SIGN_PAIR(0) >> 3 | SIGN_PAIR(1) >> 2 | SIGN_PAIR(2) >> 1 | SIGN_PAIR(3);
     }
     bits = sign_shuffle(sign_shuffle(bits, 0x0000ff00, 8), 0x00f000f0, 4);
     *y++ = sign_shuffle(sign_shuffle(bits, 0x0c0c0c0c, 2), 0x22222222, 1);
@@ -32,7 +32,7 @@ struct sign_integer {
   const int64_t* last_negative;
 };
 
-static void sign_integer(const struct sign_integer* p, const void* x, uint32_t* y, void* scratch) {
+static void sign_integer(const struct sign_integer* p, const void* x, aliased_word* y, void* scratch) {
   const int64_t last = p->last_negative ? *p->last_negative : 0;
   (void)scratch;
 #define SIGN_NARROW(value) (((uint32_t)last - (uint32_t)(value)) >> 31)

@@ -4,9 +4,11 @@
 
 #include <stdint.h>
 
+#include "aliased_word.h"
 #include "inlining.h"
 
-// Writes `count` signs to `y`. `IS_POSITIVE(value)` is 0 or 1, and `x` points to values of type T.
+// Writes `count` signs to `y`, which may overlap `x`. `IS_POSITIVE(value)` is 0 or 1, and `x` points to values of type
+// T.
 #define SIGN_PACK(T, x, count, y, IS_POSITIVE)                                  \
   for (const T *first = (const T*)(x), *end = first + (count); first != end;) { \
     const T *next = end - first > 32 ? first + 32 : end, *v = next;             \

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from mcu_support import run_plan
+from mcu_support import TARGETS, run_plan
 from support import floats
 
 from mamdeploy import ops
@@ -13,6 +13,9 @@ from mamdeploy.targets import DEFAULT_TARGET
 from mamdeploy.writers.c import binary_layers, sparse_layers
 from mamdeploy.writers.plan import steps
 from mamdeploy.writers.plan.steps import Plan, Tensor
+
+# The M7 runs the same code as the M4.
+BUILDS = [(target, None) for target in TARGETS if target != "cortex-m7"] + [("cortex-m4", "arm-none-eabi-gcc")]
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 import pytest
 from mcu.layer_cases import (
+    BUILDS,
     binary_case,
     check_cases,
     in_each_encoding,
@@ -14,15 +15,13 @@ from mcu.layer_cases import (
     random_signs,
     sign_case,
 )
-from mcu_support import TARGETS
 from support import floats
 
 from mamdeploy.ops.binary_windows import Window
-from mamdeploy.targets import TARGETS as TARGETS_BY_NAME
+from mamdeploy.targets import DEFAULT_TARGET
 from mamdeploy.writers.c.choice import candidates, preferred
 from mamdeploy.writers.c.constants import arrays_in
 
-BUILDS = [(target, None) for target in TARGETS if target != "cortex-m7"] + [("cortex-m4", "arm-none-eabi-gcc")]
 CHANNELS = (1, 31, 33, 48, 63, 65, 129)
 PAIRS = [("sign", "sign"), ("sign", "float32"), ("sign", "int32"), ("int16", "sign"), ("int16", "int32")]
 PAIRS += [("int16", "float32"), ("float32", "sign"), ("float32", "float32")]
@@ -59,6 +58,10 @@ def fault_cases(rng):
     for dtype in (np.int8, np.int16, np.float32):
         x, signs = random_signs(rng, 1, 4, 8, 2).astype(dtype), random_signs(rng, 24, 2)
         yield binary_case(x, signs, np.repeat([1, -1], 12), offset, "sign", pool=Window((1, 2), (1, 2)))
+    # Subnormal sums, which Helium would flush; and a sum whose two roundings differ from one.
+    tiny = random_signs(rng, 2, 9) * np.float32(1e-45)
+    yield binary_case(tiny, random_signs(rng, 16, 9), np.ones(16), np.zeros(16), "float32")
+    yield binary_case(np.ones((1, 3), np.int8), np.ones((1, 3), np.int8), [1 / 3], [-1], "float32")
     # Real inputs are not rounded to signs.
     case = binary_case(floats(rng, 2, 203), random_signs(rng, 5, 203), np.ones(5), np.zeros(5), "float32")
     yield replace(case, tolerance=1e-4)
@@ -85,7 +88,8 @@ def cases():
 
 
 def test_the_cases_reach_every_kernel():
-    layers = {f"binary_{name}" for name in ("popcount", "sliced", "sliced_sums", "float", "int16")}
+    layers = {f"binary_{name}_{kind}" for name in ("popcount", "sliced", "sliced_sums") for kind in ("rows", "images")}
+    layers |= {"binary_float", "binary_int16"}
     assert {case.kernel for case in cases()} == {*layers, "sign_float", "sign_integer", "sign_max_pool"}
 
 
@@ -97,5 +101,5 @@ def test_each_encoding_equals_the_reference(target, compiler):
 @pytest.mark.parametrize("x_dtype", ["sign", "float32"])
 def test_a_weight_takes_one_bit(rng, x_dtype):
     step = random_binary_case(rng, x_dtype, (1, 1000), 500, "sign").step
-    call = preferred(candidates(step, TARGETS_BY_NAME["cortex-m4"]), "speed")
+    call = preferred(candidates(step, DEFAULT_TARGET), "speed")
     assert 62_500 <= sum(array.nbytes for array in arrays_in(call.parameters)) <= 66_000

@@ -5,13 +5,10 @@ from functools import cache
 
 import numpy as np
 import pytest
-from mcu.layer_cases import check_cases, in_each_encoding, layer_case, sparse_layer
-from mcu_support import TARGETS
+from mcu.layer_cases import BUILDS, check_cases, in_each_encoding, layer_case, sparse_layer
 from support import floats, random_inputs, random_layer
 
 from mamdeploy import ops
-
-BUILDS = [(target, None) for target in TARGETS if target != "cortex-m7"] + [("cortex-m4", "arm-none-eabi-gcc")]
 
 
 def uneven_cases(rng, kind, int8):

@@ -7,7 +7,6 @@ import math
 import numpy as np
 
 from mamdeploy.graph import Array
-from mamdeploy.ops.binary_windows import Window
 from mamdeploy.targets import Target
 from mamdeploy.writers.c.binary_outputs import output_fields, output_instructions
 from mamdeploy.writers.c.binary_shapes import BinaryShape, pool_fields, slides, words_in, words_of
@@ -46,7 +45,7 @@ def _popcount(shape: BinaryShape, target: Target) -> Call:
     paired = words // 8 * 8
     weights[:, 1:paired:2] ^= weights[:, :paired:2]
     output = output_fields(shape, shape.neurons // step.group)
-    fields: dict[str, Field] = {**shape.fields(), "output": output, "weights": weights, "words": words}
+    fields: dict[str, Field] = {"output": output, "weights": weights, "length": shape.length, "words": words}
     repeats = 1 + shape.padded_share() * shape.pads_with_zeros
     rows = shape.visits * shape.neurons * repeats
     counts = {
@@ -58,7 +57,7 @@ def _popcount(shape: BinaryShape, target: Target) -> Call:
     instructions = estimate("binary_popcount", target, **counts) + output_instructions(shape, target)
     instructions += round(repeats * shape.gather_instructions(target))
     scratch = 4 * (shape.neurons + words * (1 + shape.pads_with_zeros))
-    return Call("binary_popcount", fields, instructions, scratch, shape.outputs == 1, "bits by neuron")
+    return shape.sign_call("binary_popcount", fields, instructions, scratch, "bits by neuron")
 
 
 def _real(shape: BinaryShape, target: Target) -> Call:
@@ -70,7 +69,7 @@ def _real(shape: BinaryShape, target: Target) -> Call:
     weights = words_of(bits.reshape(-1, 8, quads, 4).swapaxes(1, 2).reshape(-1, 32))
     chunks = -(-quads // _MOST_TABLES)
     chunk = -(-quads // chunks)
-    gathers = step.group > 1 or step.window != Window() or step.x.shape[1:3] != (1, 1)
+    gathers = not shape.is_dense
     fields: dict[str, Field] = {**shape.fields(), "output": output_fields(shape, spacing), "weights": weights}
     fields |= {"quads": quads, "chunk": chunk, "gathers": int(gathers)}
     patches = shape.visits * step.group

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from mamdeploy.graph import Array
 from mamdeploy.ops.binary_windows import Window
 from mamdeploy.targets import Target
-from mamdeploy.writers.c.calls import Field
+from mamdeploy.writers.c.calls import Call, Field
 from mamdeploy.writers.c.layer_costs import estimate
 from mamdeploy.writers.plan.steps import BinaryConvolution, BinaryDense
 
@@ -91,6 +91,11 @@ class BinaryShape:
         return self.step.x.shape[0] * math.prod(int(slide.inside().sum()) for slide in self.pool)
 
     @property
+    def is_dense(self) -> bool:
+        step = self.step
+        return step.x.shape[1:3] == (1, 1) and step.group == 1 and step.window == step.pool == Window()
+
+    @property
     def pads_with_zeros(self) -> bool:
         return self.step.pad_value == 0 and self.padded_share() > 0
 
@@ -104,6 +109,13 @@ class BinaryShape:
             "pool": pool_fields(self.step.x.shape[0], self.pool),
             "window": {**window, "pad_value": int(self.step.pad_value)},
         }
+
+    def sign_call(self, name: str, layer: Mapping[str, Field], instructions: int, scratch: int, encoding: str) -> Call:
+        """Of a kernel that `SIGN_KERNEL` defines."""
+        rows: dict[str, Field] = {"rows": self.outputs, "length": self.length}
+        kind, geometry = ("rows", rows) if self.is_dense else ("images", self.fields())
+        fields: dict[str, Field] = {"geometry": geometry, "layer": layer}
+        return Call(f"{name}_{kind}", fields, instructions, scratch, self.outputs == 1, encoding)
 
     def runs(self) -> float:
         """The copies that gather all patches. A window's row is one copy, unless it has gaps or padding."""
@@ -120,4 +132,4 @@ class BinaryShape:
             if is_aligned
             else {"shifted_word": max(patches * self.length / 32, self.runs())}
         )
-        return estimate("binary_patch", target, patch=patches, run=self.runs(), **words)
+        return estimate("binary_patch", target, patch=patches * (not self.is_dense), run=self.runs(), **words)

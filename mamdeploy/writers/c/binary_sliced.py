@@ -10,7 +10,7 @@ from mamdeploy.graph import Array
 from mamdeploy.targets import Target
 from mamdeploy.writers.c.binary_outputs import output_fields, output_instructions
 from mamdeploy.writers.c.binary_shapes import BinaryShape, words_in, words_of
-from mamdeploy.writers.c.calls import Call
+from mamdeploy.writers.c.calls import Call, Field
 from mamdeploy.writers.c.layer_costs import estimate
 from mamdeploy.writers.c.ranks import least_integers
 
@@ -33,12 +33,11 @@ def sliced(shape: BinaryShape, target: Target) -> list[Call]:
         return []
     is_padding = ~(down[:, None, :, None] & across[None, :, None, :]).reshape(len(down) * len(across), -1)
     planes, blocks = max((length + 1).bit_length() + 1, _FEWEST_PLANES), words_in(shape.neurons)
-    fields = shape.fields()
-    fields["slices"] = {
-        "window": fields.pop("window"),
+    slices: dict[str, Field] = {
         "weights": np.pad(words_of(step.signs.T > 0).T, ((0, 0), (0, 1))),
         "row_classes": (row_classes * len(across)).astype(np.uint16) if shape.pads_with_zeros else None,
         "column_classes": column_classes.astype(np.uint16) if shape.pads_with_zeros else None,
+        "length": length,
         "neurons": shape.neurons,
         "blocks": blocks,
         "planes": planes,
@@ -46,6 +45,7 @@ def sliced(shape: BinaryShape, target: Target) -> list[Call]:
     }
     instructions = shape.gather_instructions(target) + _counting_instructions(shape, target)
     scratch = 4 * (blocks * planes + words_in(length)) + 2 * min(_LIST + _LIST_ROOM, length // 2 + 16)
+    fields: dict[str, Field] = {"slices": slices}
     offsets = _offsets(shape, is_padding)
     if step.y.dtype == "sign":
         kernel, scratch = "binary_sliced", scratch + 4 * blocks
@@ -56,7 +56,7 @@ def sliced(shape: BinaryShape, target: Target) -> list[Call]:
         instructions += output_instructions(shape, target)
     counters = shape.visits * blocks
     instructions += estimate(kernel, target, visit=shape.visits, block=counters, plane=counters * planes)
-    return [Call(kernel, fields, instructions, scratch, shape.outputs == 1, "bits by input")]
+    return [shape.sign_call(kernel, fields, instructions, scratch, "bits by input")]
 
 
 def _counting_instructions(shape: BinaryShape, target: Target) -> int:

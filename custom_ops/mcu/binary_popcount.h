@@ -1,15 +1,16 @@
 // A binary layer on signs, a neuron at a time: `acc = length - 2 * popcount(x ^ w)`, counted by carry-save adders.
+#ifndef MAMDEPLOY_BINARY_POPCOUNT_H
+#define MAMDEPLOY_BINARY_POPCOUNT_H
+
 #include "binary_output.h"
 #include "binary_patch.h"
 #include "carry_save.h"
 
 struct binary_popcount {
-  struct binary_pool pool;
-  struct binary_window window;
   struct binary_output output;
   // [neurons][words], with spare bits of 0. In each whole block of 8, an odd word is XORed with the one before.
   const uint32_t* weights;
-  uint32_t words;
+  uint32_t length, words;
 };
 
 MAMDEPLOY_INLINED struct bit_pair mismatched_pair(const uint32_t* x, const uint32_t* w) {
@@ -38,7 +39,8 @@ MAMDEPLOY_APART uint32_t count_mismatches(const uint32_t* x, const uint32_t* w, 
 MAMDEPLOY_APART int popcount_patch(const struct binary_job* job, const struct binary_place* place, uint32_t group,
                                    int32_t pad_value, uint32_t* patch) {
   const struct binary_popcount* p = (const struct binary_popcount*)job->kernel;
-  const int is_padded = gather_signs(&p->window, (const uint32_t*)job->x, place, group, pad_value, patch);
+  const struct sign_source* source = (const struct sign_source*)job->x;
+  const int is_padded = source->gather(source, place, group, pad_value, patch);
   MAMDEPLOY_ROLLED
   for (uint32_t i = 0; i < (p->words & ~7u); i += 2) patch[i + 1] ^= patch[i];
   return is_padded;
@@ -48,23 +50,27 @@ MAMDEPLOY_APART void popcount_visit(const void* data, const struct binary_place*
   const struct binary_job* job = (const struct binary_job*)data;
   const struct binary_popcount* p = (const struct binary_popcount*)job->kernel;
   const uint32_t *weights = p->weights, words = p->words;
+  const int32_t pad_value = ((const struct sign_source*)job->x)->pad_value;
   int32_t* best = job->best;
   uint32_t *patch = (uint32_t*)best + p->output.groups * p->output.neurons, *other = patch + words;
   for (uint32_t group = 0; group < p->output.groups; ++group) {
     // Padding of 0 is neither bit, but the mean of both.
-    const int has_zeros = popcount_patch(job, place, group, p->window.pad_value, patch) && !p->window.pad_value;
+    const int has_zeros = popcount_patch(job, place, group, pad_value, patch) && !pad_value;
     if (has_zeros) popcount_patch(job, place, group, 1, other);
     MAMDEPLOY_ROLLED
     for (const int32_t* end = best + p->output.neurons; best != end; ++best, weights += words) {
       const uint32_t wrong = count_mismatches(patch, weights, words);
       const uint32_t twice = wrong + (has_zeros ? count_mismatches(other, weights, words) : wrong);
-      const int32_t sum = (int32_t)p->window.length - (int32_t)twice;
+      const int32_t sum = (int32_t)p->length - (int32_t)twice;
       if (sum > *best) *best = sum;
     }
   }
 }
 
-static void binary_popcount(const struct binary_popcount* p, const uint32_t* x, void* y, void* scratch) {
-  const struct binary_job job = {p, x, &p->output, y, (int32_t*)scratch};
-  binary_walk(&p->pool, &job, binary_begin, popcount_visit, binary_finish_integers);
+MAMDEPLOY_APART void binary_popcount_run(const struct binary_popcount* p, const struct sign_source* source, void* y,
+                                         void* scratch) {
+  const struct binary_job job = {p, source, &p->output, y, (int32_t*)scratch};
+  source->walk(source->geometry, &job, binary_begin, popcount_visit, binary_finish_integers);
 }
+
+#endif

@@ -1,9 +1,11 @@
 // A sliced binary layer that gives float32 or int32, by reading its counters back as integers.
+#ifndef MAMDEPLOY_BINARY_SLICED_SUMS_H
+#define MAMDEPLOY_BINARY_SLICED_SUMS_H
+
 #include "binary_output.h"
 #include "binary_slices.h"
 
 struct binary_sliced_sums {
-  struct binary_pool pool;
   struct binary_slices slices;
   struct binary_output output;
   // [class][listed sign: +1, -1][blocks * 32]: what to add to twice the listed weights' sum, or to its negation.
@@ -31,7 +33,7 @@ static void sliced_sums_visit(const void* data, const struct binary_place* place
   const struct binary_sliced_sums* kernel = (const struct binary_sliced_sums*)job->kernel;
   const struct binary_slices* p = &kernel->slices;
   uint32_t* counters = (uint32_t*)job->best + 32 * p->blocks;
-  const struct sliced_pixel pixel = sliced_gather(p, (const uint32_t*)job->x, place, counters);
+  const struct sliced_pixel pixel = sliced_gather(p, (const struct sign_source*)job->x, place, counters);
   const int16_t* offsets = kernel->offsets + (2 * pixel.kind + (pixel.invert & 1)) * 32 * p->blocks;
   MAMDEPLOY_ROLLED
   for (uint32_t i = p->blocks * p->planes; i--;) counters[i] = 0;
@@ -42,7 +44,10 @@ static void sliced_sums_visit(const void* data, const struct binary_place* place
   }
 }
 
-static void binary_sliced_sums(const struct binary_sliced_sums* p, const uint32_t* x, void* y, void* scratch) {
-  const struct binary_job job = {p, x, &p->output, y, (int32_t*)scratch};
-  binary_walk(&p->pool, &job, binary_begin, sliced_sums_visit, binary_finish_integers);
+MAMDEPLOY_APART void binary_sliced_sums_run(const struct binary_sliced_sums* p, const struct sign_source* source,
+                                            void* y, void* scratch) {
+  const struct binary_job job = {p, source, &p->output, y, (int32_t*)scratch};
+  source->walk(source->geometry, &job, binary_begin, sliced_sums_visit, binary_finish_integers);
 }
+
+#endif

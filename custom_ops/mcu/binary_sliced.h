@@ -1,9 +1,11 @@
 // A sliced binary layer that gives signs. A counter starts at `2^(planes - 1) - threshold - n` and gains `2 * B`, so
 // its top plane is the result of the comparison. The largest accumulator of a pool passes if any does.
+#ifndef MAMDEPLOY_BINARY_SLICED_H
+#define MAMDEPLOY_BINARY_SLICED_H
+
 #include "binary_slices.h"
 
 struct binary_sliced {
-  struct binary_pool pool;
   struct binary_slices slices;
   // [class][listed sign: +1, -1][blocks][planes]: `2^(planes - 1) - threshold`.
   const uint32_t* starts;
@@ -13,7 +15,7 @@ struct binary_sliced {
 
 struct sliced_job {
   const struct binary_sliced* p;
-  const uint32_t* x;
+  const struct sign_source* source;
   // `passed` has a word for each block, before the rest of the scratch.
   uint32_t *y, *passed;
 };
@@ -40,7 +42,7 @@ static void sliced_visit(const void* data, const struct binary_place* place) {
   const struct binary_slices* p = &job->p->slices;
   const uint32_t planes = p->planes, size = p->blocks * planes;
   uint32_t *passed = job->passed, *counters = passed + p->blocks;
-  const struct sliced_pixel pixel = sliced_gather(p, job->x, place, counters);
+  const struct sliced_pixel pixel = sliced_gather(p, job->source, place, counters);
   const uint32_t* starts = job->p->starts + (2 * pixel.kind + (pixel.invert & 1)) * size;
   MAMDEPLOY_ROLLED
   for (uint32_t i = 0; i < size; i += planes) sliced_start(starts + i, pixel.listed, counters + i, planes);
@@ -59,7 +61,10 @@ static void sliced_finish(const void* data, const struct binary_place* place) {
   }
 }
 
-static void binary_sliced(const struct binary_sliced* p, const uint32_t* x, uint32_t* y, void* scratch) {
-  const struct sliced_job job = {p, x, y, (uint32_t*)scratch};
-  binary_walk(&p->pool, &job, sliced_begin, sliced_visit, sliced_finish);
+MAMDEPLOY_APART void binary_sliced_run(const struct binary_sliced* p, const struct sign_source* source, void* y,
+                                       void* scratch) {
+  const struct sliced_job job = {p, source, (uint32_t*)y, (uint32_t*)scratch};
+  source->walk(source->geometry, &job, sliced_begin, sliced_visit, sliced_finish);
 }
+
+#endif

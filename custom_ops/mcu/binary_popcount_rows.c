@@ -1,0 +1,3 @@
+#include "binary_popcount.h"
+
+SIGN_KERNEL(binary_popcount, rows, 0)
