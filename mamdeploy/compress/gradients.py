@@ -1,7 +1,7 @@
 """The score `gradient`: the mean over samples of |w·∂loss/∂w|, for the layers of a model's tail.
 
-With class labels the loss is the cross-entropy. Without them it is the tail's output along a random direction for each
-sample, so the score says how far a weight moves the output. All layers share one loss, so their scores compare as is.
+The loss is the tail's output along a random direction for each sample, so the score says how far a weight moves the
+output, and needs no labels. As with `selection`, each layer's scores are divided by their root mean square.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from mamdeploy.compress.calibration import Probe
 from mamdeploy.compress.matrices import row_blocks
 from mamdeploy.compress.scores import CACHED_ELEMENTS, FEWEST_ROWS, MOST_PRODUCTS, TIE_BREAK, Scores, winners
 from mamdeploy.compress.tail import find_tail
-from mamdeploy.compress.tail_rows import TailFunction, row_classes, trunk_rows
+from mamdeploy.compress.tail_rows import TailFunction, trunk_rows
 from mamdeploy.data import Samples
 from mamdeploy.graph import Array
 
@@ -30,17 +30,12 @@ def gradient_scores(model: ir.Model, indices: Sequence[int], probe: Probe, sampl
     layers = [link.placed.layer for link in tail.links]
     contested = sum(layer.neurons * layer.inputs for layer in layers if layer.kind == "mam")
     rows = trunk_rows(model, tail, probe, samples)[: max(FEWEST_ROWS, MOST_PRODUCTS // max(contested, 1))]
-    function, classes = TailFunction(model, tail, probe), row_classes(model, tail, samples, len(rows))
-    weights = [layer.dense() for layer in layers]
+    function, weights = TailFunction(model, tail, probe), [layer.dense() for layer in layers]
     sums, rng = [np.zeros(weight.shape, np.float32) for weight in weights], np.random.default_rng(0)
     for first in range(0, len(rows), _BATCH):
         probe.report(_STAGE, first, len(rows))
         trace = list(function.trace(rows[first : first + _BATCH]))
-        output = trace[-1][-1]
-        if classes is None:
-            gradient = rng.choice(np.array([-1, 1], np.float32), output.shape)
-        else:
-            gradient = _cross_entropy_gradient(output, classes[first : first + _BATCH])
+        gradient = rng.choice(np.array([-1, 1], np.float32), trace[-1][-1].shape)
         for position in reversed(range(min(positions), len(layers))):
             (x, *values), layer = trace[position], layers[position]
             for bridge, value in reversed(list(zip(function.bridges[position], values, strict=False))):
@@ -48,14 +43,7 @@ def gradient_scores(model: ir.Model, indices: Sequence[int], probe: Probe, sampl
             gradient = gradient * (values[0] > 0) if layer.relu else gradient
             gradient = _backward(layer, weights[position], x, gradient, sums[position])
     probe.report(_STAGE, len(rows), len(rows))
-    return [_scores(layers[position], sums[position] / len(rows)) for position in positions]
-
-
-def _cross_entropy_gradient(logits: Array, classes: Array) -> Array:
-    gradient: Array = np.exp(logits - logits.max(axis=1, keepdims=True))
-    gradient /= gradient.sum(axis=1, keepdims=True)
-    gradient[np.arange(len(classes)), classes] -= 1
-    return gradient
+    return [_scores(layers[position], sums[position]) for position in positions]
 
 
 def _backward(layer: ops.Layer, weight: Array, x: Array, gradient: Array, sums: Array) -> Array:
@@ -73,10 +61,10 @@ def _backward(layer: ops.Layer, weight: Array, x: Array, gradient: Array, sums: 
     return result
 
 
-def _scores(layer: ops.Layer, means: Array) -> Scores:
+def _scores(layer: ops.Layer, sums: Array) -> Scores:
     """Weights that never mattered are ranked by magnitude, below the others."""
     weight = layer.weight
-    stored = means[weight.rows(), weight.columns] if isinstance(weight, ops.SparseMatrix) else means
+    stored = sums[weight.rows(), weight.columns] if isinstance(weight, ops.SparseMatrix) else sums
     largest = np.abs(weight.values if isinstance(weight, ops.SparseMatrix) else weight).max(initial=0)
-    tie_break = TIE_BREAK * (means.mean() or 1) / (largest or 1)
-    return Scores(layer, np.full(layer.inputs, tie_break, np.float32), stored)
+    tie_break = TIE_BREAK * (sums.mean() or 1) / (largest or 1)
+    return Scores(layer, np.full(layer.inputs, tie_break, np.float32), stored).normalised()

@@ -45,6 +45,15 @@ class Scores:
             for rows, block in row_blocks(weight):
                 yield block, self._of(block, rows, slice(None))
 
+    def normalised(self) -> Scores:
+        """These, changed in place to a root mean square of 1."""
+        squares = sum(np.square(block, dtype=np.float64).sum() for _, block in self.blocks())
+        typical = float(np.sqrt(squares / (self.layer.neurons * self.layer.inputs))) or 1.0
+        for array in (self.factors, self.wins):
+            if array is not None:
+                array /= typical
+        return self
+
     def _of(self, weights: Array, rows: slice, columns: Array | slice) -> Array:
         scores: Array = np.abs(weights)
         if self.factors is not None:
@@ -116,10 +125,4 @@ class _Tally:
         if self.wins is not None:
             self.wins /= max(self.contests, 1)
             factors *= TIE_BREAK
-        scores = Scores(self.layer, factors, self.wins)
-        squares = sum(np.square(block, dtype=np.float64).sum() for _, block in scores.blocks())
-        typical = float(np.sqrt(squares / (self.layer.neurons * self.layer.inputs))) or 1.0
-        for array in (factors, self.wins):
-            if array is not None:
-                array /= typical
-        return scores
+        return Scores(self.layer, factors, self.wins).normalised()

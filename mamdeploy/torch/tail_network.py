@@ -7,6 +7,7 @@ max + min, or to ±1 weights. All of that folds into the weights and the bias af
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, Literal, TypeAlias
@@ -54,7 +55,7 @@ class Stage(nn.Module):
         layer = link.placed.layer
         shift = _input_shift(x) * (layer.kind == "gemm" and not gets_signs)
         scale = _input_scale(x - shift)
-        self.shift = torch.from_numpy(shift)
+        self.shift, self.peak = torch.from_numpy(shift), float(np.abs(x - shift).max()) or 1.0
         self.scale = torch.from_numpy(np.ones_like(scale) if gets_signs else scale)
         self.core = _core(kind, layer.dense() / scale)
         self.norm = nn.BatchNorm1d(layer.neurons)
@@ -116,6 +117,16 @@ class TailNetwork(nn.Module):
             for index, (link, bridges, values) in enumerate(parts)
         ]
         self.chain = nn.Sequential(*self.stages)
+        self._balance()
+
+    def _balance(self) -> None:
+        """A ReLU passes any scale on. With like peaks in all layers, their weights compare by magnitude."""
+        for stage, following in pairwise(self.stages):
+            if not (stage.bridges or stage.gives_signs):
+                factor = 2.0 ** round(math.log2(self.stages[0].peak / following.peak))
+                for constant in (stage.spread, stage.mean, following.shift):
+                    constant *= factor
+                following.scale /= factor
 
     def forward(self, x: Tensor) -> Tensor:
         y: Tensor = self.chain(x)

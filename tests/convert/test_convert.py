@@ -118,6 +118,14 @@ def test_chosen_layers_of_a_pruned_mam_model(rng, out):
     assert np.array_equal(c.dense() != 0, sparse != 0)
 
 
+def test_layers_come_out_with_comparable_weights(rng, out):
+    """Otherwise pruning by magnitude would take all of one layer first."""
+    builder = GraphBuilder(8).dense(1000 * floats(rng, 8, 8)).relu().dense(floats(rng, 8, 8) / 1e6).relu()
+    convert(builder.dense(floats(rng, 2, 8)).build(), floats(rng, 100, 8), out, epochs=1)
+    first, second, _ = (np.abs(placed.layer.dense()).mean() for placed in ops.find_layers(load_model(out)))
+    assert 0.2 < first / second < 5
+
+
 def test_a_seed_fixes_the_bytes_and_held_out_samples_do_not_change_them(rng, out):
     builder, data = clusters(rng, 50)
     model, state = builder.build(), torch.get_rng_state()

@@ -25,43 +25,42 @@ BETWEEN = {
 }
 
 
-def two_layers(rng, between="m = Relu (h)", ending="y = Identity (z)", outputs="float[batch, 3] y"):
+def two_layers(rng, between="m = Relu (h)", ending="y = Identity (z)", outputs="float[batch, 3] y", width=3):
     graph = f"""g (float[batch, 5] x) => ({outputs}) {{
         h = Gemm <transB = 1> (x, first)  {between}  z = Gemm <transB = 1> (m, second)  {ending}
     }}"""
     v = floats(rng, 4)
     constants = {"v": v, "positive": np.abs(v), "one": np.float32(1), "wide": [-1, 1, 4], "flat": [-1, 4]}
-    return parse(graph, first=floats(rng, 4, 5), second=floats(rng, 3, 4), **constants)
+    return parse(graph, first=floats(rng, 4, 5), second=floats(rng, width, 4), **constants)
 
 
-def by_perturbation(model, index, x, labels):
-    """The mean |w·∂loss/∂w|, from running the model with each weight a little larger and smaller."""
+def by_perturbation(model, index, x):
+    """The mean |w·∂y/∂w| for the one output y, from running the model with each weight a little larger and smaller."""
     placed = ops.find_layers(model)[index]
 
-    def losses(position, factor):
+    def output(position, factor):
         copy, weight = model.clone(), placed.layer.dense().copy()
         weight[position] *= factor
         ops.replace_layer(copy, ops.find_layers(copy)[index], replace(placed.layer, weight=weight))
-        (z,) = drafts.load(copy).execute({"x": x})
-        return np.log(np.exp(z.astype(float)).sum(axis=1)) - z[np.arange(len(x)), labels]
+        return drafts.load(copy).execute({"x": x})[0]
 
     shape = placed.layer.weight.shape
-    changes = [np.abs(losses(position, 1.001) - losses(position, 0.999)).mean() for position in np.ndindex(shape)]
-    return np.reshape(changes, shape) / 0.002
+    changes = [np.abs(output(position, 1.001) - output(position, 0.999)).mean() for position in np.ndindex(shape)]
+    return np.reshape(changes, shape) / np.sqrt(np.mean(np.square(changes)))
 
 
 @pytest.mark.parametrize("between", [*BETWEEN, "mam"])
-def test_the_score_is_the_mean_change_of_the_loss(between, rng):
+def test_the_score_is_the_mean_change_of_the_output(between, rng):
     if between == "mam":
-        weight = floats(rng, 3, 4) * (rng.random((3, 4)) < 0.7)
-        model = load_model(GraphBuilder(5, "x").mam(floats(rng, 4, 5)).relu().mam(weight).build())
+        builder = GraphBuilder(5, "x").mam(floats(rng, 4, 5)).relu().mam(floats(rng, 3, 4) * np.tri(3, 4, 1))
+        model = load_model(builder.dense(floats(rng, 1, 3)).build())
         placed = ops.find_layers(model)[1]
         ops.replace_layer(model, placed, replace(placed.layer, weight=placed.layer.sparse()))
     else:
-        model = load_model(two_layers(rng, BETWEEN[between]))
-    x, labels = floats(rng, 12, 5), rng.integers(3, size=12)
-    first, _ = gradient_scores(model, [0, 1], Probe(drafts.load), Samples({"x": x}, labels))
-    np.testing.assert_allclose(next(first.blocks())[1], by_perturbation(model, 0, x, labels), rtol=0.02, atol=2e-3)
+        model = load_model(two_layers(rng, BETWEEN[between], outputs="float[batch, 1] y", width=1))
+    x = floats(rng, 12, 5)
+    first, _ = gradient_scores(model, [0, 1], Probe(drafts.load), Samples({"x": x}))
+    np.testing.assert_allclose(next(first.blocks())[1], by_perturbation(model, 0, x), rtol=0.02, atol=2e-3)
 
 
 @pytest.mark.parametrize(
