@@ -15,5 +15,5 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise MamdeployError(
-            f"{purpose} needs {error.name}: run `pip install '.[{extra}]'` in mamdeploy's folder"
+            f"{purpose} needs {str(error.name).partition('.')[0]}: run `pip install '.[{extra}]'` in mamdeploy's folder"
         ) from error

@@ -111,7 +111,7 @@ def _compression(done: Compression) -> None:
     if done.neurons_removed:
         line(f"Removed unread or constant neurons: {done.neurons_removed:,}.")
     if done.quantization:
-        but = f", but for {', '.join(done.left_float)} (inside an If or a Loop)" if done.left_float else ""
+        but = f", but for {', '.join(done.left_float)}" if done.left_float else ""
         line(f"Quantised to {done.quantization}{but}.")
     if search := done.search:
         over = ", which is over the limit" * (not search.held_out_value <= search.limit)

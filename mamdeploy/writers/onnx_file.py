@@ -21,7 +21,7 @@ def write_onnx(model: ir.Model, path: Path, *, portable: bool = False) -> None:
     """Write `model`, which is left as it is. The same model gives the same bytes."""
     model = model.clone()
     ops.fuse_relus(model)
-    ops.attach_bodies(model)
+    ops.attach_bodies(model, portable=portable)
     if portable:
         passes.InlinePass()(model)
         model.functions.clear()

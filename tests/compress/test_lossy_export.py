@@ -245,7 +245,7 @@ def test_a_sweep_of_a_regression_model(rng, tmp_path):
 
 def test_a_plot_without_matplotlib_is_refused_before_any_work(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
-    with pytest.raises(MamdeployError, match="pip install matplotlib"):
+    with pytest.raises(MamdeployError, match=r"needs matplotlib: run `pip install .\.\[plot\]"):
         mamdeploy.sweep("missing.onnx", plot=tmp_path / "sweep.png")
 
 

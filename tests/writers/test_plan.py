@@ -158,6 +158,13 @@ def test_scaling_before_a_sign_becomes_its_exact_threshold():
     assert (around / np.float32(255) - np.float32(0.3) > 0).tolist() == [False, True]
 
 
+def test_weights_that_the_graph_dequantises(rng):
+    graph = "g (float[1, 6] x) => (float[1, 3] y) { w = DequantizeLinear (q, s)  y = Gemm <beta = 2.0> (x, w, b) }"
+    q, b, x = rng.integers(-99, 99, (6, 3), np.int8), floats(rng, 3), floats(rng, 1, 6)
+    y = mamdeploy.run(parse(graph, q=q, s=np.float32(0.25), b=b), x, target="host").outputs["y"]
+    np.testing.assert_allclose(y, x @ q / 4 + 2 * b, rtol=1e-5)
+
+
 def test_a_float_network_has_no_integer_plan(rng):
     assert integer_plan(plan_of(mamdeploy.GraphBuilder(4).dense(floats(rng, 3, 4)).build()), 1) is None
 

@@ -14,21 +14,33 @@ from mamdeploy.ops.binary import attributes_of, row_length, unpack
 from mamdeploy.ops.binary_layer import CHANNELS_FIRST, CHANNELS_LAST
 from mamdeploy.ops.binary_windows import Window
 from mamdeploy.writers.plan import steps
+from mamdeploy.writers.plan.arithmetic import combined
 from mamdeploy.writers.plan.drafting import Draft
 from mamdeploy.writers.plan.images import slid
 from mamdeploy.writers.plan.steps import DType, Tensor
 from mamdeploy.writers.plan.views import View
 
 
-def fully_connected(draft: Draft, placed: ops.PlacedLayer) -> View:
-    layer, quantization = placed.layer, placed.layer.quantization
-    view = draft.view(placed.x, "uint8" if quantization else "float32")
+def fully_connected(draft: Draft, value: ir.Value | None, layer: ops.Layer) -> View:
+    quantization = layer.quantization
+    view = draft.view(value, "uint8" if quantization else "float32")
     x, columns = _rows(draft, view, layer.inputs)
     if columns is not None:
         layer = replace(layer, weight=_columns_taken(layer.weight, columns))
     dtype: DType = "uint8" if quantization and quantization.y_zero is not None else "float32"
     y = draft.emit(steps.FullyConnected, x, dtype, (x.shape[0], layer.neurons), layer)
     return View.of(y, (*view.shape[:-1], layer.neurons))
+
+
+def matrix_product(draft: Draft, node: ir.Node) -> View:
+    """One whose weights the graph first works out from constants, as by dequantising them."""
+    weight, given = draft.required(node, 1, "second input"), attributes_of(node)
+    if weight.ndim != 2 or weight.dtype != np.float32 or given.get("transA") or not np.isfinite(weight).all():
+        draft.refuse("it is not a product with a finite float32 matrix")
+    weight = (weight if given.get("transB") else weight.T) * np.float32(given.get("alpha", 1))
+    y = fully_connected(draft, node.inputs[0], ops.Layer("gemm", weight, np.zeros(len(weight), np.float32)))
+    bias = draft.parameter(node, 2, "bias")
+    return y if bias is None else combined(draft, "add", y, bias * np.float32(given.get("beta", 1)))
 
 
 def _rows(draft: Draft, view: View, inputs: int) -> tuple[Tensor, Array | None]:
@@ -91,4 +103,5 @@ def sign(draft: Draft, node: ir.Node) -> View:
     return draft.signs(draft.view(node.inputs[0], "sign", "float32"), node.attributes["zero"].as_int())
 
 
-RULES = {"BinaryConv": binary_conv, "BinaryGemm": binary_gemm, "BinaryMaxPool": binary_max_pool, "Sign": sign}
+RULES = {"Gemm": matrix_product, "MatMul": matrix_product}
+OWN_RULES = {"BinaryConv": binary_conv, "BinaryGemm": binary_gemm, "BinaryMaxPool": binary_max_pool, "Sign": sign}

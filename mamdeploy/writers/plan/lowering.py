@@ -18,10 +18,9 @@ from mamdeploy.writers.plan.steps import DType, Plan, Step, Tensor
 from mamdeploy.writers.plan.views import View
 
 _RULES: Mapping[str, Mapping[str, Rule]] = {
-    "": {**arithmetic.RULES, **images.RULES, **movement.RULES},
-    ops.DOMAIN: {**arithmetic.OWN_RULES, **images.OWN_RULES, **layers.RULES},
+    "": {**arithmetic.RULES, **images.RULES, **layers.RULES, **movement.RULES},
+    ops.DOMAIN: {**arithmetic.OWN_RULES, **images.OWN_RULES, **layers.OWN_RULES},
 }
-_REASONS = dict.fromkeys(["Gemm", "MatMul"], "its second input is not a constant float32 matrix")
 
 
 def make_plan(model: ir.Model, shapes: Mapping[str, Sequence[int]] | None = None) -> Plan:
@@ -37,7 +36,7 @@ def make_plan(model: ir.Model, shapes: Mapping[str, Sequence[int]] | None = None
         try:
             if node in placed:
                 draft.absorbed.update(placed[node].nodes)
-                draft.values[placed[node].y] = layers.fully_connected(draft, placed[node])
+                draft.values[placed[node].y] = layers.fully_connected(draft, placed[node].x, placed[node].layer)
             else:
                 _lower(draft, node, model.opset_imports[""])
         except (ValueError, LookupError, ZeroDivisionError) as error:
@@ -89,7 +88,7 @@ def _lower(draft: Draft, node: ir.Node, opset: int) -> None:
         return
     rule = _RULES.get(node.domain, {}).get(node.op_type)
     if rule is None:
-        draft.refuse(_REASONS.get(node.op_type, "they have no such op"))
+        draft.refuse("the writers have no such op")
     if (result := rule(draft, node)) is not None:
         if any(value.uses() or value.is_graph_output() for value in node.outputs[1:]):
             draft.refuse("only its first output is supported")
