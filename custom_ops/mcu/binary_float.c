@@ -5,6 +5,11 @@ struct binary_float {
   struct binary_real layer;
 };
 
+// GCC would add neighbouring sums in Helium, which flushes subnormals.
+#if defined(__ARM_FEATURE_MVE) && defined(__GNUC__) && !defined(__clang__)
+#pragma GCC optimize("no-tree-slp-vectorize")
+#endif
+
 REAL_APPEND(binary_float, float)
 REAL_TABULATE(binary_float, float, float)
 REAL_LOOK_UP(binary_float, float, ranked)

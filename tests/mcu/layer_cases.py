@@ -15,7 +15,8 @@ from mamdeploy.writers.plan import steps
 from mamdeploy.writers.plan.steps import Plan, Tensor
 
 # The M7 runs the same code as the M4.
-BUILDS = [(target, None) for target in TARGETS if target != "cortex-m7"] + [("cortex-m4", "arm-none-eabi-gcc")]
+BUILDS = [(target, None) for target in TARGETS if target != "cortex-m7"]
+BUILDS += [(target, "arm-none-eabi-gcc") for target in ("cortex-m0", "cortex-m4", "cortex-m55")]
 
 
 @dataclass(frozen=True)

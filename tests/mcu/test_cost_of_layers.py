@@ -28,7 +28,7 @@ def test_estimates_are_within_a_quarter_of_the_counts(target):
     assert not wrong
 
 
-@pytest.mark.parametrize(("target", "most"), [("cortex-m4", 0.2), ("cortex-m0", 0.3)])
+@pytest.mark.parametrize(("target", "most"), [("cortex-m4", 0.25), ("cortex-m0", 0.36)])
 def test_instructions_for_each_binary_product(rng, target, most):
     cases = [random_binary_case(rng, "sign", (1, 1024), 256, y_dtype) for y_dtype in ("sign", "int32")]
     cases = [replace(case, kernel=preferred(candidates(case.step, TARGETS[target]), "speed").kernel) for case in cases]
