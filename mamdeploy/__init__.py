@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mamdeploy.api.benchmarking import benchmark
+    from mamdeploy.api.building import build_boolean, build_function
     from mamdeploy.api.catalogue import zoo
     from mamdeploy.api.converting import convert
     from mamdeploy.api.exporting import export
@@ -15,14 +16,18 @@ if TYPE_CHECKING:
     from mamdeploy.api.sessions import session
     from mamdeploy.api.sweeping import sweep
     from mamdeploy.api.validation import validate
-    from mamdeploy.builders import GraphBuilder
+    from mamdeploy.builders import GraphBuilder, approximate, bump
     from mamdeploy.errors import MamdeployError
     from mamdeploy.runtime.library import library_path
 
 __all__ = [
     "GraphBuilder",
     "MamdeployError",
+    "approximate",
     "benchmark",
+    "build_boolean",
+    "build_function",
+    "bump",
     "convert",
     "export",
     "inspect",
@@ -38,7 +43,11 @@ __all__ = [
 _MODULES = {
     "GraphBuilder": "builders",
     "MamdeployError": "errors",
+    "approximate": "builders",
     "benchmark": "api.benchmarking",
+    "build_boolean": "api.building",
+    "build_function": "api.building",
+    "bump": "builders",
     "convert": "api.converting",
     "export": "api.exporting",
     "inspect": "api.inspection",

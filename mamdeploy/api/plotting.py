@@ -1,21 +1,29 @@
-"""A sweep as a picture. matplotlib is an extra, so it is imported on use."""
+"""A sweep or an approximation as a picture. matplotlib is an extra, so it is imported on use."""
 
 from __future__ import annotations
 
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from mamdeploy.builders.grids import product
 from mamdeploy.errors import UsageError
 from mamdeploy.extras import needs_extra
 
 if TYPE_CHECKING:
     from mamdeploy.api.sweeping import SweepReport
+    from mamdeploy.builders.approximators import Approximator
+    from mamdeploy.builders.truths import Truth
 
 _SUFFIXES = (".png", ".svg", ".pdf")
+_MOST_PLOTTED_OUTPUTS = 4
+_CURVE_POINTS = 1001
+_SURFACE_POINTS = 100
 
 
 def check_plot(path: Path) -> None:
-    """Refuse now what would fail once the sweep is done."""
+    """Refuse now what would fail once the work is done."""
     if path.suffix.lower() not in _SUFFIXES:
         raise UsageError(f"the plot's name must end in {' or '.join(_SUFFIXES)}, unlike {path.name!r}")
     with needs_extra("plot", "a plot"):
@@ -48,4 +56,34 @@ def save_plot(report: SweepReport, path: Path) -> None:
         panel.grid(alpha=0.3)
     quality.legend()
     figure.suptitle(f"{Path(report.model).name}, on {report.held_out_samples:,} held-out samples", parse_math=False)
+    figure.savefig(path)
+
+
+def save_approximation(truth: Truth, network: Approximator, title: str, path: Path) -> None:
+    """Function, network and error over the first two inputs, with the others in the middle of their range."""
+    from matplotlib.figure import Figure
+
+    box, names = network.grid.box, truth.outputs[:_MOST_PLOTTED_OUTPUTS]
+    is_curve = len(box) == 1
+    drawn = [np.linspace(*side, _CURVE_POINTS if is_curve else _SURFACE_POINTS) for side in box[:2]]
+    axes, expected = truth.on([*drawn, *box[2:].mean(axis=1, keepdims=True)])
+    actual = network(product(axes).astype(np.float32))
+    mesh = np.meshgrid(*axes[:2], indexing="ij")
+    figure = Figure(figsize=(13, 4.2 * len(names)), dpi=110, layout="constrained")
+    rows = figure.subplots(len(names), 3, squeeze=False, subplot_kw={} if is_curve else {"projection": "3d"})
+    for column, (name, panels) in enumerate(zip(names, rows, strict=True)):
+        parts = {"function": expected, "network": actual, "error": actual - expected}
+        for panel, (part, values) in zip(panels, parts.items(), strict=True):
+            heights = values[:, column].reshape(mesh[0].shape)
+            if is_curve:
+                panel.plot(*mesh, heights)
+            else:
+                colours = "coolwarm" if part == "error" else "viridis"
+                panel.plot_surface(*mesh, heights, cmap=colours, rcount=_SURFACE_POINTS, ccount=_SURFACE_POINTS)
+                panel.set_ylabel(truth.inputs[1], parse_math=False)
+                panel.set_box_aspect(None, zoom=0.88)
+            panel.set_xlabel(truth.inputs[0], parse_math=False)
+            panel.set_title(f"{name}: {part}", parse_math=False)
+    held = [f"{name} = {axis[0]:.6g}" for name, axis in zip(truth.inputs[2:], axes[2:], strict=True)]
+    figure.suptitle(", ".join([title, *held]), parse_math=False)
     figure.savefig(path)

@@ -15,8 +15,9 @@ import onnx_ir as ir
 
 from mamdeploy import ops
 from mamdeploy.builders.binary import BinaryStage
+from mamdeploy.builders.wiring import finished
 from mamdeploy.errors import ModelError
-from mamdeploy.graph import BASE_IR_VERSION, BASE_OPSET, Array, Dim, add_constant, dims, format_shape, tidy
+from mamdeploy.graph import BASE_OPSET, Array, Dim, add_constant, dims, format_shape
 from mamdeploy.ops.binary_layer import CHANNELS_FIRST, BinaryLayer, split_signs
 from mamdeploy.ops.binary_windows import Window
 
@@ -172,15 +173,7 @@ class GraphBuilder:
             raise ModelError("the model has no layers")
         if output_name == self._graph.inputs[0].name:
             raise ModelError(f"the input and the output cannot both be named {output_name!r}")
-        graph = self._graph.clone()
-        graph.outputs.append(graph[-1].outputs[0])
-        graph.outputs[0].name = output_name
-        ir_version = BASE_IR_VERSION if graph.opset_imports[""] == BASE_OPSET else 9
-        model = ir.Model(graph, ir_version=ir_version, producer_name="mamdeploy")
-        ops.fuse_relus(model)
-        tidy(model)
-        ops.attach_bodies(model)
-        return ir.serde.serialize_model(model)
+        return finished(self._graph.clone(), output_name)
 
     @property
     def _shape(self) -> tuple[Dim, ...]:

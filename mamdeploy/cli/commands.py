@@ -5,7 +5,9 @@ from typing import Any
 import click
 
 import mamdeploy
+from mamdeploy.cli.building import build
 from mamdeploy.cli.converting import convert
+from mamdeploy.cli.images import add_image_options
 from mamdeploy.cli.options import (
     compiler_option,
     compression_options,
@@ -42,6 +44,7 @@ def main() -> None:
 @click.option("--max-error", type=float, metavar="REL", help="Prune as far as this relative output error allows.")
 @click.option("--score", type=score_choice, help="How to rank weights.  [default: selection with data, else magnitude]")
 @compression_options
+@click.option("--images", is_flag=True, help="Make the file take JPEG or PNG bytes.  [default --scale: 1/255]")
 @data_option
 @shape_option
 @target_option
@@ -119,7 +122,10 @@ def benchmark(models: tuple[str, ...], **arguments: Any) -> object:
     return mamdeploy.benchmark(*models, **arguments)
 
 
+main.add_command(build)
 main.add_command(convert)
+for takes_data in (export, sweep, validate, run, benchmark, convert):
+    add_image_options(takes_data)
 
 
 @main.command()

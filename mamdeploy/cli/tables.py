@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mamdeploy.cli import converting, targets
+from mamdeploy.cli import building, converting, targets
 from mamdeploy.cli.printing import line, table
 from mamdeploy.cli.text import change, duration, size
 
@@ -218,9 +218,11 @@ def _zoo(report: ZooReport) -> None:
 
 _VIEWS: dict[str, Callable[[Any], None]] = {
     "BenchmarkReport": _benchmark,
+    "BooleanReport": building.show_boolean,
     "ConvertReport": converting.show,
     "EntryCost": targets.account,
     "ExportReport": _export,
+    "FunctionReport": building.show_function,
     "InspectReport": _inspect,
     "RunReport": _run,
     "SweepReport": _sweep,
