@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
@@ -14,6 +14,9 @@ import numpy as np
 
 from mamdeploy.errors import DataError
 from mamdeploy.graph import Array, TensorSpec, first_axis_recurs, format_shape
+from mamdeploy.images.decoding import check_for_graph
+from mamdeploy.images.folder import ImageFolder, checked_bytes, prepared
+from mamdeploy.images.preprocessing import ImageInput
 
 DataSource: TypeAlias = str | os.PathLike[str] | Array | Mapping[str, Array]
 
@@ -32,6 +35,13 @@ class Samples:
     generated: bool = False
     # The most samples that a call may get, where the user's shapes say so.
     most_at_once: int | None = None
+    # Whether each sample is the `bytes` of an image file, and the length to which zeros extend it when it is fed.
+    encoded: bool = False
+    padded_to: int = 0
+
+    @classmethod
+    def of_images(cls, name: str, files: Iterable[bytes], labels: Array | None = None) -> Samples:
+        return cls({name: np.fromiter(files, object)}, labels, batched=False, encoded=True)
 
     def __len__(self) -> int:
         return len(next(iter(self.arrays.values()))) if self.arrays else 1
@@ -77,6 +87,26 @@ def load_samples(source: DataSource, inputs: Sequence[TensorSpec], *, finite: bo
     if label_key is None:
         return result
     return replace(result, labels=_checked_labels(_array(stored, label_key), label_key, len(result)))
+
+
+def load_images(folder: ImageFolder, inputs: Sequence[TensorSpec], outputs: int | None) -> Samples:
+    """A folder's images, decoded for a model that takes pixels and gives so many `outputs`."""
+    files, labels = folder.contents(outputs)
+    target = ImageInput.of(inputs, folder.preprocessing)
+    return Samples({target.spec.name: prepared(files, target)}, labels)
+
+
+def load_encoded(source: DataSource, spec: TensorSpec, outputs: int | None) -> Samples:
+    """Checked images for a model that decodes them: a folder's files, or an array of one file's bytes."""
+    if folder := ImageFolder.of(source):
+        files, labels = folder.contents(outputs)
+        return Samples.of_images(spec.name, checked_bytes(files), labels)
+    stored = _read(source, {spec.name, *INPUT_NAMES})
+    array = _array(stored, _key_for(spec, stored, alone=True))
+    if array.dtype != np.uint8 or array.ndim != 1:
+        raise DataError(f"input {spec.name!r} takes the bytes of a JPEG or PNG file; give a folder of images as data")
+    check_for_graph(array.tobytes(), f"the data for input {spec.name!r}")
+    return Samples.of_images(spec.name, [array.tobytes()])
 
 
 def _read(source: DataSource, wanted: set[str]) -> Mapping[str, Array | None]:

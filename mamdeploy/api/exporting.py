@@ -15,6 +15,7 @@ from mamdeploy.api.c_export import Budget, CExport, CReport
 from mamdeploy.api.conformance import plan_for
 from mamdeploy.api.devices import Placement
 from mamdeploy.api.drafts import Footprint
+from mamdeploy.api.image_export import ImageExport, ImagesReport
 from mamdeploy.api.inspection import LayerSummary, summarize_layers
 from mamdeploy.api.sources import CHECKED_SAMPLES, ModelSource, Source, data_files
 from mamdeploy.api.tflite_export import TfliteReport, write_verified_tflite
@@ -25,6 +26,7 @@ from mamdeploy.errors import UsageError
 from mamdeploy.extras import needs_extra
 from mamdeploy.files import staged, temporary_path
 from mamdeploy.folders import staged_folder
+from mamdeploy.images.preprocessing import Preprocessing
 from mamdeploy.recognize import Skipped, recognize
 from mamdeploy.runtime.compare import Classes, Comparison, compare
 from mamdeploy.runtime.generate import Shapes
@@ -57,6 +59,7 @@ class ExportReport:
     verification: Comparison
     c: CReport | None = None
     tflite: TfliteReport | None = None
+    images: ImagesReport | None = None
 
 
 def export(
@@ -76,6 +79,7 @@ def export(
     per_layer: bool = False,
     recover: bool = True,
     quantize: str | None = None,
+    images: bool | Preprocessing = False,
     target: str | None = None,
     flash: str | int | None = None,
     ram: str | int | None = None,
@@ -87,7 +91,7 @@ def export(
 
     `format` is `onnx`, `portable` for runtimes without model-local functions, `tflite`, or `c` for a folder.
     Verification uses `data`, or else generated inputs, whose dynamic axes `shapes` fixes by input name.
-    A PyTorch module needs an `example_input`.
+    A PyTorch module needs an `example_input`. With `images`, the file takes the bytes of a JPEG or PNG image.
 
     C is tuned for `target` and measured on it, built by `compiler`; it must fit `flash` and `ram` (`"64k"`, or
     bytes). Its symbols start with `prefix`, or else with the folder's name.
@@ -104,7 +108,8 @@ def export(
     share = None if keep is None else parse_share(keep)
     settings = Settings(share, max_drop, max_error, metric, score, layers, per_layer, recover, quantize)
     source = Source.open(_from_module(model, example_input))
-    samples = source.samples(data, shapes, CHECKED_SAMPLES)
+    front = ImageExport.of(images, source, data, format)
+    samples = source.samples(front.data, shapes, CHECKED_SAMPLES)
     outdated = weights_files(path)
     with (staged_folder if format == "c" else staged)(path, [*source.files, *data_files(data)]) as draft:
         skipped = recognize(source.model)
@@ -125,13 +130,15 @@ def export(
                 written = _with_c(written, job.write(draft))
             else:
                 written = _with_tflite(written, source, plan, draft, samples, settings)
+        if decoding := front.rewrite(draft, graph, written.runner):
+            written = replace(written, after=replace(written.after, bytes=drafts.written_bytes(draft)))
         before = Footprint(source.bytes, drafts.latency(source.runner(), samples))
     for file in outdated - weights_files(path) - {file.resolve() for file in source.files}:
         with suppress(OSError):
             file.unlink()
     kernel = instruction_set() if format == "onnx" and ops.custom_nodes(graph) else None
     facts = summarize_layers(graph), skipped, compression, written.verification, written.c, written.tflite
-    return ExportReport(source.name, os.fspath(output), format, before, written.after, kernel, *facts)
+    return ExportReport(source.name, os.fspath(output), format, before, written.after, kernel, *facts, decoding)
 
 
 @dataclass(frozen=True)

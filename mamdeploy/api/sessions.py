@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
 
 def session(model: str | os.PathLike[str] | onnx.ModelProto, threads: int = 1) -> ort.InferenceSession:
-    """An onnxruntime session that runs the model's `ai.mamdeploy` nodes on our kernels."""
+    """An onnxruntime session that runs the model's `ai.mamdeploy` nodes on our kernels.
+
+    If the model decodes images, `run` checks their bytes first.
+    """
     source: Path | onnx.ModelProto
     if isinstance(model, str | os.PathLike):
         name, source = str(model), locate(model)[0]
@@ -24,7 +27,8 @@ def session(model: str | os.PathLike[str] | onnx.ModelProto, threads: int = 1) -
     else:
         raise UsageError(f"a model is a path, a zoo name or an onnx.ModelProto, not {type(model).__name__}")
     try:
-        return open_session(source if isinstance(source, Path) else source.SerializeToString(), name, threads)
+        content = source if isinstance(source, Path) else source.SerializeToString()
+        return open_session(content, name, threads, guard=True)
     except ModelError as error:
         # Our loader is slow to import, but says better what is wrong with a file.
         from mamdeploy.recognize import load_model

@@ -12,7 +12,8 @@ import onnx_ir as ir
 from mamdeploy.data import Samples
 from mamdeploy.errors import UsageError
 from mamdeploy.graph import Array, TensorSpec, dims, first_axis_recurs, format_shape
-from mamdeploy.runtime.runner import Runner, fixed_batch, input_specs
+from mamdeploy.images.generated import generate_images
+from mamdeploy.runtime.runner import Runner, fixed_batch, input_specs, takes_images
 
 Shapes = Mapping[str, Sequence[int]]
 
@@ -20,6 +21,7 @@ Shapes = Mapping[str, Sequence[int]]
 DEFAULT_AXIS = 32
 MOST_ELEMENTS = 1 << 30
 _PREFERRED_ELEMENTS = 1 << 22
+_MOST_IMAGES = 48
 
 # From normalised inputs to 16-bit pixels.
 _SCALES = [4**power for power in range(9)]
@@ -36,6 +38,10 @@ _NEEDS_POSITIVE = {"Acos", "Asin", "Atanh", "Log", "Reciprocal", "Sqrt"}
 def generate_samples(model: ir.Model, count: int, shapes: Shapes | None = None, at_least: int = 1) -> Samples:
     """`count` samples, or fewer of large ones but `at_least` so many. `shapes` fixes dynamic axes by input."""
     specs = input_specs(model)
+    if takes_images(model):
+        if shapes:
+            raise UsageError(f"input {specs[0].name!r} takes the bytes of an image, so it has no shape to give")
+        return replace(Samples.of_images(specs[0].name, generate_images(min(count, _MOST_IMAGES))), generated=True)
     sizes = _input_shapes(specs, shapes or {})
     given = {size for shape in (shapes or {}).values() for size in shape[:1]}
     batched = has_sample_axis(specs) and len(given) <= 1

@@ -6,15 +6,19 @@ import ctypes
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
 from pathlib import Path
 
 import onnxruntime as ort
 
-from mamdeploy.errors import ModelError, UsageError
+from mamdeploy.errors import DataError, ModelError, UsageError
+from mamdeploy.extras import needs_extra
 from mamdeploy.files import packaged
 
 MOST_THREADS = 1024
 _FATAL_ONLY = 4
+_MISSING_DECODER = "com.microsoft.extensions:DecodeImage"
 
 
 def library_path() -> str:
@@ -30,15 +34,28 @@ def instruction_set() -> str:
     return text.value.decode()
 
 
+def extensions_path() -> str:
+    """onnxruntime-extensions' library. Importing its package would also import PyTorch, where that is installed."""
+    with needs_extra("images", "a model that decodes images"):
+        package = find_spec("onnxruntime_extensions")
+        library = package and PathFinder.find_spec("_extensions_pydll", package.submodule_search_locations)
+        if not library:
+            raise ModuleNotFoundError(name="onnxruntime-extensions")
+    return str(library.origin)
+
+
 def check_threads(threads: int) -> None:
     if not 1 <= threads <= MOST_THREADS:
         raise UsageError(f"threads must be between 1 and {MOST_THREADS}, not {threads}")
 
 
 def open_session(
-    model: Path | bytes, name: str, threads: int = 1, kernels: bool = True, optimize: bool = True
+    model: Path | bytes, name: str, threads: int = 1, kernels: bool = True, optimize: bool = True, guard: bool = False
 ) -> ort.InferenceSession:
-    """A CPU session. Without `kernels`, it is what a user of stock onnxruntime gets."""
+    """A CPU session. Without `kernels`, it is what a user of stock onnxruntime gets.
+
+    A model that decodes images also gets onnxruntime-extensions and, with `guard`, checks each image first.
+    """
     check_threads(threads)
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
@@ -49,9 +66,21 @@ def open_session(
     if kernels:
         instruction_set()
         options.register_custom_ops_library(library_path())
-    with onnxruntime_errors(f"onnxruntime cannot load {name}"):
-        source = str(model) if isinstance(model, Path) else model
-        return ort.InferenceSession(source, options, providers=["CPUExecutionProvider"], enable_fallback=False)
+
+    def load(kind: type[ort.InferenceSession]) -> ort.InferenceSession:
+        with onnxruntime_errors(f"onnxruntime cannot load {name}"):
+            source = str(model) if isinstance(model, Path) else model
+            return kind(source, options, providers=["CPUExecutionProvider"], enable_fallback=False)
+
+    try:
+        return load(ort.InferenceSession)
+    except ModelError as error:
+        if _MISSING_DECODER not in str(error):
+            raise
+    from mamdeploy.runtime.image_session import ImageSession
+
+    options.register_custom_ops_library(extensions_path())
+    return load(ImageSession if guard else ort.InferenceSession)
 
 
 @contextmanager
@@ -59,6 +88,8 @@ def onnxruntime_errors(context: str) -> Iterator[None]:
     """Turn onnxruntime's exceptions, which share no base class, into one-line ModelErrors."""
     try:
         yield
+    except DataError:
+        raise
     except Exception as error:
         message = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : (Load model from .*? failed:)?", "", str(error))
         # Drop the C++ source positions and signatures.

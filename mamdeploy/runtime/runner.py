@@ -11,7 +11,8 @@ import onnx_ir as ir
 
 from mamdeploy.data import Samples
 from mamdeploy.errors import DataError, ModelError
-from mamdeploy.graph import Array, TensorSpec, constant
+from mamdeploy.graph import Array, TensorSpec, constant, describe, dims
+from mamdeploy.images.decoding import DECODER, DECODER_DOMAIN
 from mamdeploy.runtime.library import onnxruntime_errors, open_session
 from mamdeploy.runtime.steps import is_random
 
@@ -36,7 +37,7 @@ class Runner:
     @classmethod
     def onnxruntime(cls, file: Path | bytes, model: ir.Model, name: str, *, kernels: bool = True) -> Runner:
         """Run `file`, whose graph is `model`, on one thread."""
-        session = open_session(file, name, kernels=kernels)
+        session = open_session(file, name, kernels=kernels, guard=True)
         return replace(cls.interface(model, name), execute=lambda feeds: session.run(None, dict(feeds)))
 
     @classmethod
@@ -68,7 +69,9 @@ class Runner:
         """Our outputs among the results of a call on `batch`, with a sample axis and without those of the copies."""
         count, size = len(batch), fixed_batch(self.inputs)
         if not batch.batched:
-            return {name: results[name][None] for name in self.outputs}
+            # A model that decodes one image gives a batch of one.
+            has_axis = batch.encoded and all(results[name].shape[:1] == (1,) for name in self.outputs)
+            return {name: results[name] if has_axis else results[name][None] for name in self.outputs}
         if size in (None, count):
             return {name: results[name] for name in self.outputs}
         if any(results[name].shape[:1] != (size,) for name in self.outputs):
@@ -122,7 +125,7 @@ def executor(
 ) -> Execute:
     """Runs `file` in onnxruntime or, for an opset newer than that reads, in ONNX's own slow evaluator."""
     try:
-        session = open_session(file, name, kernels=kernels, optimize=optimize)
+        session = open_session(file, name, kernels=kernels, optimize=optimize, guard=True)
     except ModelError as error:
         if not any(cause in str(error) for cause in ("official released onnx opset", "IR version")):
             raise
@@ -137,12 +140,23 @@ def input_specs(model: ir.Model) -> list[TensorSpec]:
     return [TensorSpec.of(value) for value in model.graph.inputs]
 
 
+def takes_images(model: ir.Model) -> bool:
+    """Whether the model's input is the bytes of an image. Refuses a decoder whose bytes we could not check."""
+    decoders = [node for node in model.graph.all_nodes() if (node.domain, node.op_type) == (DECODER_DOMAIN, DECODER)]
+    for node in decoders:
+        if list(node.inputs) != list(model.graph.inputs) or len(dims(model.graph.inputs[0]) or ()) != 1:
+            raise ModelError(f"{describe(node)} must read the model's only input, a vector of bytes")
+    return bool(decoders)
+
+
 def fixed_batch(inputs: Sequence[TensorSpec]) -> int | None:
     return next((spec.fixed_batch for spec in inputs if spec.fixed_batch), None)
 
 
 def feeds_of(batch: Samples) -> dict[str, Array]:
     """What the model takes for one call on `batch`."""
+    if batch.encoded:
+        return {name: np.frombuffer(a[0].ljust(batch.padded_to, b"\0"), np.uint8) for name, a in batch.arrays.items()}
     return {name: np.asarray(a if batch.batched else a[0, ...], order="C") for name, a in batch.arrays.items()}
 
 

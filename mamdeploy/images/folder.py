@@ -1,0 +1,107 @@
+"""A folder of images, flat or with a sub-folder for each class."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from mamdeploy.errors import DataError
+from mamdeploy.graph import Array
+from mamdeploy.images.decoding import check_for_graph, decode
+from mamdeploy.images.preprocessing import ImageInput, Preprocessing
+
+MOST_FILE_BYTES = 1 << 29
+# The last three cannot be read. They are listed so that they are refused, and not silently left out.
+_SUFFIXES = {
+    *(".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
+    *(".avif", ".heic", ".jxl"),
+}
+# What archivers and file servers leave beside the user's folders.
+_LITTER = ("__MACOSX", "@eaDir")
+
+
+@dataclass(frozen=True)
+class ImageFolder:
+    """A folder to give as `data`, with how its images become the model's input."""
+
+    path: str | os.PathLike[str]
+    preprocessing: Preprocessing = field(default_factory=Preprocessing)
+
+    @classmethod
+    def of(cls, data: object) -> ImageFolder | None:
+        if isinstance(data, ImageFolder):
+            return data
+        return cls(data) if isinstance(data, str | os.PathLike) and os.path.isdir(data) else None  # noqa: PTH112
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+    def contents(self, outputs: int | None = None) -> tuple[list[Path], Array | None]:
+        """The files in order, and their labels for a model with so many `outputs`."""
+        try:
+            entries = _entries(Path(self))
+            loose = [entry for entry in entries if _is_image(entry)]
+            classes = {entry.name: list(_images_under(entry)) for entry in entries if entry.is_dir()}
+        except OSError as error:
+            raise DataError(f"cannot read {error.filename}: {error.strerror}") from error
+        files = [file for members in classes.values() for file in members]
+        if loose and files:
+            raise DataError(f"{loose[0]} is in no class's folder, though {files[0]} is; move one of them")
+        if not loose and not files:
+            raise DataError(f"{os.fspath(self)} holds no images")
+        labels = _labels(list(classes), outputs) if files else None
+        return loose or files, None if labels is None else np.repeat(labels, list(map(len, classes.values())))
+
+
+def read_file(file: Path) -> bytes:
+    try:
+        if not file.is_file() or file.stat().st_size > MOST_FILE_BYTES:
+            raise DataError(f"cannot read {file}: it is not a file of up to {MOST_FILE_BYTES >> 20} MiB")
+        return file.read_bytes()
+    except OSError as error:
+        raise DataError(f"cannot read {file}: {error.strerror}") from error
+
+
+def prepared(files: Sequence[Path], target: ImageInput) -> Array:
+    """One sample a file. Only one image is held at its own size at a time."""
+    samples = np.empty((len(files), *target.shape), target.table.dtype)
+    for index, file in enumerate(files):
+        samples[index] = target.prepare(decode(read_file(file), str(file)))
+    return samples
+
+
+def checked_bytes(files: Sequence[Path]) -> Iterator[bytes]:
+    for file in files:
+        check_for_graph(content := read_file(file), str(file))
+        yield content
+
+
+def _labels(names: Sequence[str], outputs: int | None) -> Sequence[int] | None:
+    """With fewer folders than classes, only numbers can say which classes they are."""
+    if outputs is None or len(names) >= outputs:
+        return range(len(names))
+    return [int(name) for name in names] if all(name.isdecimal() and int(name) < outputs for name in names) else None
+
+
+def _entries(folder: Path) -> list[Path]:
+    entries = sorted(x for x in folder.iterdir() if not x.name.startswith(".") and x.name not in _LITTER)
+    wanted = [entry for entry in entries if entry.is_dir() or _is_image(entry)]
+    numbers = {entry: entry.name if entry.is_dir() else entry.stem for entry in wanted}
+    if all(number.isdecimal() for number in numbers.values()):
+        wanted.sort(key=lambda entry: int(numbers[entry]))
+    return wanted
+
+
+def _is_image(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES and not path.is_dir()
+
+
+def _images_under(folder: Path) -> Iterator[Path]:
+    if folder.is_symlink() and any(folder.samefile(parent) for parent in folder.absolute().parents):
+        raise DataError(f"{folder} links to a folder that holds it")
+    for entry in _entries(folder):
+        yield from _images_under(entry) if entry.is_dir() else [entry]
