@@ -3,22 +3,40 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from mamdeploy.api.artifacts import Artifact, Opaque, outline
 from mamdeploy.api.c_export import draft_c
 from mamdeploy.api.conformance import plan_for
 from mamdeploy.api.devices import Placement, folder_artifact
+from mamdeploy.api.real_data import read_quantizing
 from mamdeploy.api.sources import ModelSource, Source
-from mamdeploy.data import Samples
+from mamdeploy.api.tflite_source import reference_kernels
+from mamdeploy.data import DataSource, Samples
 from mamdeploy.errors import UsageError
 from mamdeploy.files import temporary_path
 from mamdeploy.recognize import recognize
+from mamdeploy.recognize.tflite.ports import PortGrid
 from mamdeploy.runtime.generate import Shapes
+from mamdeploy.runtime.runner import Runner
 from mamdeploy.runtime.tflite import is_tflite, open_tflite
 from mamdeploy.writers import choose_storage
+
+
+@dataclass(frozen=True)
+class TfliteFile(Opaque):
+    """Run by LiteRT, whatever its ops."""
+
+    grids: Mapping[str, PortGrid]
+
+    def read_samples(self, data: DataSource | None, *, finite: bool = True) -> Samples | None:
+        return read_quantizing(self, data, self.grids, finite=finite)
+
+    def reference(self) -> Runner:
+        return reference_kernels(self.file, self.name)
 
 
 def open_artifact(model: ModelSource, placement: Placement | None = None) -> Artifact:
@@ -29,9 +47,9 @@ def open_artifact(model: ModelSource, placement: Placement | None = None) -> Art
             return folder_artifact(path, name)
         if placement is None and is_tflite(path):
             runner = open_tflite(path, name)
-            return Opaque(
-                name, path, outline(runner.inputs, runner.output_specs), None, {path}, path.stat().st_size, runner
-            )
+            model_outline = outline(runner.inputs, runner.output_specs)
+            grids = {port: PortGrid(*grid) for port, grid in runner.quantization.items()}
+            return TfliteFile(name, path, model_outline, None, {path}, path.stat().st_size, runner, grids)
     if placement and placement.port:
         raise UsageError("--port takes the exported folder that the board's firmware was built from")
     return Source.open(model)

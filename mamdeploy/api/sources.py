@@ -17,19 +17,24 @@ import onnx_ir as ir
 from mamdeploy.api.artifacts import Artifact
 from mamdeploy.api.catalogue import locate
 from mamdeploy.api.probing import probe
+from mamdeploy.api.real_data import read_quantizing
+from mamdeploy.api.tflite_source import TfliteOrigin
 from mamdeploy.data import DataSource, Samples
-from mamdeploy.errors import UsageError
+from mamdeploy.errors import ModelError, UsageError
 from mamdeploy.files import temporary_writes
 from mamdeploy.graph import initializer_tensors
 from mamdeploy.recognize import external_files, load_model
 from mamdeploy.recognize.loading import SourceTensors, source_tensors
 from mamdeploy.recognize.qonnx import was_lowered
 from mamdeploy.recognize.reading import read
+from mamdeploy.recognize.tflite import read_tflite
+from mamdeploy.recognize.tflite.ports import port_grids
 from mamdeploy.runtime.generate import Shapes, generate_samples, scaled_to_exercise
 from mamdeploy.runtime.runner import Runner
 from mamdeploy.runtime.steps import quantizes
 from mamdeploy.runtime.stepwise import Stepper, can_step
 from mamdeploy.runtime.tapping import save_lightly, seed
+from mamdeploy.runtime.tflite import is_tflite
 from mamdeploy.writers import write_onnx
 
 ModelSource: TypeAlias = str | os.PathLike[str] | onnx.ModelProto
@@ -59,6 +64,7 @@ class Source(Artifact):
     """Later stages rewrite `model` in place. The other fields go on describing it as it was loaded.
 
     `file` is the user's model, free of our rewrites unless it holds QONNX ops, which no runtime can run.
+    For a TFLite file, it is the translation to ONNX.
     """
 
     weights: int
@@ -67,6 +73,7 @@ class Source(Artifact):
     interface: Runner
     _original: Path
     _scratch: _Scratch
+    tflite: TfliteOrigin | None = None
 
     @classmethod
     def open(cls, model: ModelSource) -> Source:
@@ -81,6 +88,8 @@ class Source(Artifact):
                     original.write_bytes(model.SerializeToString())
         elif isinstance(model, str | os.PathLike):
             original, data = locate(model)
+            if is_tflite(original):
+                return cls._open_tflite(original)
             name, loaded = os.fspath(model), load_model(original)
             files = {original, *external_files(loaded)}
         else:
@@ -93,6 +102,21 @@ class Source(Artifact):
                 write_onnx(loaded, file)
         facts = _weights(loaded), source_tensors(loaded), Runner.interface(loaded, name)
         return cls(name, file, loaded, data, files, size, *facts, original, scratch)
+
+    @classmethod
+    def _open_tflite(cls, path: Path) -> Source:
+        translation = read_tflite(path)
+        try:
+            source = cls.open(translation.model)
+        except ModelError as error:
+            raise ModelError(str(error).replace("the model", str(path), 1)) from error
+        interface = replace(source.interface, name=str(path))
+        origin = TfliteOrigin(path, translation, source.file, interface)
+        size = path.stat().st_size
+        return replace(source, name=str(path), files={path}, bytes=size, interface=interface, tflite=origin)
+
+    def read_samples(self, data: DataSource | None, *, finite: bool = True) -> Samples | None:
+        return read_quantizing(self, data, port_grids(self.model), finite=finite)
 
     def _generate(self, shapes: Shapes | None, count: int, at_least: int) -> Samples:
         """More for a quantised model."""
@@ -113,7 +137,8 @@ class Source(Artifact):
             seed(model)
             outputs = list(dict.fromkeys([*self.interface.outputs, *taps]))
             return replace(self.interface, outputs=outputs, execute=Stepper(model, outputs, self.name))
-        return probe(self.file, self.interface, taps, optimize=optimize)
+        # onnxruntime's fused integer kernels round otherwise, and on some CPUs they saturate.
+        return probe(self.file, self.interface, taps, optimize=optimize and self.tflite is None)
 
 
 def _weights(model: ir.Model) -> int:
