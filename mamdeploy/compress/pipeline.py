@@ -10,6 +10,8 @@ import onnx_ir as ir
 from mamdeploy import ops
 from mamdeploy.compress.calibration import Probe, can_watch
 from mamdeploy.compress.cleanup import remove_idle_neurons
+from mamdeploy.compress.convolutions import Convolution, find_convolutions
+from mamdeploy.compress.dequantization import dequantize, requantize, surrounding_scales
 from mamdeploy.compress.gemms import split_gemms
 from mamdeploy.compress.gradients import gradient_scores
 from mamdeploy.compress.pruning import prune
@@ -71,16 +73,23 @@ def _with_mapped_weights(model: ir.Model) -> ir.Model:
     return model
 
 
+def _has_float_layers(model: ir.Model) -> bool:
+    """Also true without any layer, which `quantize` has an error for."""
+    layers = [bool(placed.layer.quantization) for placed in ops.find_layers(model)]
+    return not layers or not all(layers) or any(isinstance(x, Convolution) for x in find_convolutions(model).values())
+
+
 class Compressor:
     """Scores `model` once, and never changes it. `samples` are real and shuffled, if there are any."""
 
     def __init__(self, model: ir.Model, settings: Settings, probe: Probe, samples: Samples | None) -> None:
         model = _with_mapped_weights(model)
+        self._scales = dequantize(model)
         split_gemms(model)
         self.model, self.settings, self.probe, self.samples = model, settings, probe, samples
         layers = ops.find_layers(model)
         if int8 := next((placed.name for placed in layers if placed.layer.quantization), None):
-            raise ModelError(f"layer {int8!r} is already int8; prune and quantise the float model that it came from")
+            raise ModelError(f"layer {int8!r} is int8 inside an If or a Loop; prune and quantise the float model that it came from")
         self._targets = choose_layers(model, layers, settings.layers) if settings.prunes else []
         self.weights = sum(layers[index].layer.neurons * layers[index].layer.inputs for index in self._targets)
         hidden = [layers[index].name for index in self._targets if not can_watch(model, layers[index])]
@@ -97,8 +106,11 @@ class Compressor:
     def at(self, share: float | None) -> tuple[ir.Model, Compression]:
         model, pruning = (self.model.clone(), None) if share is None else self._pruned(share)
         removed, left_float = remove_idle_neurons(model), []
+        requantize(model, self._scales)
         if self.settings.quantize and self.samples is not None:
-            left_float = quantize(model, self.probe, self.samples)
+            requantize(model, surrounding_scales(model, self.probe, self.samples))
+            if _has_float_layers(model):
+                left_float = quantize(model, self.probe, self.samples)
         calibrates = self.settings.quantize or self.settings.recover or self._score != "magnitude"
         used = len(self.samples) if self.samples is not None and calibrates else 0
         return model, Compression(False, removed, pruning, self.settings.quantize, left_float, used)

@@ -1,0 +1,252 @@
+"""int8 fully connected layers as float32 ones, to be pruned or retrained, and then as int8 again.
+
+Convolutions stay int8, and so do the model's inputs and outputs. Between two float layers, a Clip does the saturating
+that the grid did. Our int8 ops hold only the ratio of their input's step to their output's: the steps are the source's
+where it tells them, and any others give the same function.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx_ir as ir
+
+from mamdeploy import ops
+from mamdeploy.compress.calibration import Probe, can_watch
+from mamdeploy.compress.ranges import calibrate
+from mamdeploy.compress.rounding import quantize_layer
+from mamdeploy.data import Samples
+from mamdeploy.graph import Array, add_constant, constant, free_name, insert_node, replace_value, sole_reader, tidy
+from mamdeploy.ops.fully_connected import accumulator_reach
+from mamdeploy.ops.int8_reading import clip_bounds, data_input, is_move
+from mamdeploy.ops.int8_writing import Grid, Int8Writer
+from mamdeploy.recognize.editing import operand, standard_op
+from mamdeploy.recognize.quantized.layers import quantized_name
+from mamdeploy.recognize.quantized.ties import requantized
+from mamdeploy.recognize.quantized.weights import Scaled, activation_grid, is_dequantized_constant, read_scaled
+from mamdeploy.recognize.tflite.ports import port_grids
+
+# Where the model tells no step. Activations then span 8, as a trained network's roughly do.
+_USUAL_STEP = 1 / 32
+# Turning int8 into uint8 and back goes through these.
+_RECENTERING = (Grid(1, 0), Grid(1, 128))
+
+
+@dataclass(frozen=True)
+class Scales:
+    """A layer's grids, None for a float32 result, and the int8 layer that it was."""
+
+    x: Grid
+    y: Grid | None
+    original: ops.Layer | None = None
+
+
+def dequantize(model: ir.Model) -> dict[str, Scales]:
+    """Change a recognised `model` in place. Gives what `requantize` needs, by layer name."""
+    layers = [placed for placed in ops.find_layers(model) if placed.layer.quantization and can_watch(model, placed)]
+    steps, scales, entries = _Steps(model), {}, []
+    for placed in layers:
+        given = placed.layer.quantization
+        assert given is not None
+        x = Grid(steps.of(placed.x), given.x_zero)
+        y = None if given.y_zero is None else Grid(steps.of(placed.y), given.y_zero)
+        scales[placed.name] = Scales(x, y, placed.layer)
+        real = Int8Writer(model, placed.nodes[0], placed.name).dequantize(placed.x, x)
+        entries.append(real)
+        new = ops.replace_layer(model, placed, _float_layer(placed.layer, x, y), x=real)
+        if y:
+            _convert_result(model, new, y)
+    # The first layer's input keeps its quantiser.
+    for real in entries[1:]:
+        _skip_rounding(model, real)
+    if _widen_weights(model) or layers:
+        tidy(model)
+    return scales
+
+
+class _Steps:
+    def __init__(self, model: ir.Model) -> None:
+        self._known = {name: result.grid.step for name, result in (requantized(model) or {}).items()}
+        self._known |= {name: grid.scale for name, grid in port_grids(model).items()}
+
+    def of(self, value: ir.Value) -> float:
+        """The real size of a uint8 tensor's step."""
+        grids = (activation_grid(reader, "DequantizeLinear") for reader in value.consumers())
+        if grid := next((grid for grid in grids if grid and grid not in _RECENTERING), None):
+            return grid.step
+        while value.name not in self._known and (node := value.producer()):
+            grid = activation_grid(node, "QuantizeLinear") or activation_grid(node, "DequantizeLinear")
+            if grid and grid not in _RECENTERING:
+                return grid.step
+            if not grid and not is_move(node):
+                break
+            value = data_input(node)
+        return self._known.get(str(value.name), _USUAL_STEP)
+
+
+def _units(layer: ops.Layer, y: Grid | None) -> Array:
+    """The real size of one unit of each neuron's accumulator."""
+    assert layer.quantization is not None
+    return np.asarray(layer.quantization.scale.astype(np.float64) * (y.step if y else 1))
+
+
+def _float_layer(layer: ops.Layer, x: Grid, y: Grid | None) -> ops.Layer:
+    units = _units(layer, y)
+    weight = (layer.dense() * (units / x.step)[:, None]).astype(np.float32)
+    high = low = None
+    if layer.kind == "mam":
+        limits = np.iinfo(np.int16)
+        high, low = layer.starts()
+        high, low = (
+            np.where(high == limits.min, -np.inf, high * units),
+            np.where(low == limits.max, np.inf, low * units),
+        )
+        # A negative scale turns the largest product into the smallest.
+        high, low = (np.where(units < 0, b, a).astype(np.float32) for a, b in ((high, low), (low, high)))
+    # A grid that starts at 0 rectifies.
+    relu = layer.relu or (y is not None and y.zero == 0)
+    return ops.Layer(layer.kind, weight, (layer.bias * units).astype(np.float32), high, low, relu)
+
+
+def _convert_result(model: ir.Model, placed: ops.PlacedLayer, grid: Grid) -> ir.Value:
+    """The layer's result has changed its type. Give its readers the type that they had."""
+    y, last = placed.y, placed.nodes[-1]
+    copy = ir.node("Identity", [None])
+    last.append(copy)
+    replace_value(y, copy.outputs[0])
+    writer = Int8Writer(model, copy, placed.name)
+    converted = (writer.dequantize if y.dtype == ir.DataType.UINT8 else writer.quantize)(y, grid)
+    copy.outputs[0].type = converted.type
+    replace_value(copy.outputs[0], converted)
+    model.graph.remove(copy, safe=True)
+    return converted
+
+
+def _skip_rounding(model: ir.Model, real: ir.Value) -> None:
+    """Where `real` is a float tensor quantised and dequantised again, only saturate."""
+    dequantizer = real.producer()
+    assert dequantizer is not None
+    quantizer, grid = data_input(dequantizer).producer(), activation_grid(dequantizer, "DequantizeLinear")
+    if quantizer is None or grid is None or activation_grid(quantizer, "QuantizeLinear") != grid:
+        return
+    if activation_grid(data_input(quantizer).producer(), "DequantizeLinear") is None:
+        bounds = [add_constant(model.graph, f"{quantizer.outputs[0].name}.bound", end) for end in _ends(grid)]
+        replace_value(real, insert_node(dequantizer, "Clip", [data_input(quantizer), *bounds]))
+
+
+def _ends(grid: Grid) -> Array:
+    return np.asarray((np.array([0, 255], np.float32) - grid.zero) * np.float32(grid.step))
+
+
+def _widen_weights(model: ir.Model) -> bool:
+    """Make float32 the int8 and float16 constants of the Gemm and MatMul nodes that compute in float32."""
+    found = False
+    for node in list(model.graph):
+        if standard_op(node) in ("Gemm", "MatMul") and (weight := _widened(operand(node, 1))) is not None:
+            name, found = quantized_name(node), True
+            # The float32 weights take over the name, which is the layer's.
+            stored = _origin(data_input(node, 1))
+            stored.name = free_name(model.graph, f"{stored.name}_narrow")
+            node.replace_input_with(1, add_constant(model.graph, f"{name}.weight", weight))
+            for owner in (node, sole_reader(node.outputs[0], "Add")):
+                for index, value in enumerate(owner.inputs if owner else ()):
+                    if owner and (bias := _widened(value)) is not None:
+                        owner.replace_input_with(index, add_constant(model.graph, f"{name}.bias", bias))
+    return found
+
+
+def _origin(value: ir.Value) -> ir.Value:
+    while (node := value.producer()) is not None:
+        value = data_input(node)
+    return value
+
+
+def _widened(value: ir.Value | None) -> Array | None:
+    if value is None or value.dtype != ir.DataType.FLOAT:
+        return None
+    if is_dequantized_constant(value) and isinstance(scaled := read_scaled(value), Scaled):
+        return scaled.real()
+    node = value.producer()
+    narrow = constant(node.inputs[0]) if node and standard_op(node) == "Cast" else None
+    return None if narrow is None else narrow.astype(np.float32)
+
+
+def requantize(model: ir.Model, scales: Mapping[str, Scales]) -> None:
+    """Make int8 the float32 layers that `scales` names, in place."""
+    entries = []
+    for placed in ops.find_layers(model):
+        if (own := scales.get(placed.name)) and not placed.layer.quantization:
+            layer = _on_old_steps(placed.layer, own) or quantize_layer(placed.layer, own.x, own.y)
+            x = Int8Writer(model, placed.nodes[0], placed.name).quantize(_unclipped(placed.x, own.x), own.x)
+            new = ops.replace_layer(model, placed, layer, x=x)
+            entries.append(x)
+            if own.y:
+                entries += [node.outputs[0] for node in _convert_result(model, new, own.y).consumers()]
+    for value in entries:
+        _skip_floats(value)
+    tidy(model)
+
+
+def _unclipped(x: ir.Value, grid: Grid) -> ir.Value:
+    """`x` from before a Clip that the grid makes needless."""
+    node = x.producer()
+    is_clip = node is not None and standard_op(node) == "Clip" and is_move(node)
+    return data_input(node) if node and is_clip and grid.quantize(clip_bounds(node)).tolist() == [0, 255] else x
+
+
+def _skip_floats(value: ir.Value) -> None:
+    """Where `value` is bytes dequantised and quantised again on one grid, use those bytes."""
+    node = value.producer()
+    if node and value.dtype == ir.DataType.UINT8 and (grid := activation_grid(node, "QuantizeLinear")):
+        before = data_input(node).producer()
+        if (
+            before
+            and activation_grid(before, "DequantizeLinear") == grid
+            and (x := data_input(before)).dtype == value.dtype
+        ):
+            if not value.is_graph_output():
+                value.replace_all_uses_with(x)
+            elif x.producer() and not x.is_graph_output():
+                replace_value(value, x)
+
+
+def _on_old_steps(layer: ops.Layer, own: Scales) -> ops.Layer | None:
+    """With the source's own scales, if its neurons are all there and its weights still fit."""
+    old = own.original
+    if old is None or old.quantization is None or layer.kind != "gemm" or layer.neurons != old.neurons:
+        return None
+    units = _units(old, own.y)
+    with np.errstate(all="ignore"):
+        weight, bias = np.rint(layer.dense() * (own.x.step / units)[:, None]), np.rint(layer.bias / units)
+    if not ((weight >= -128) & (weight <= 127)).all():
+        return None
+    whole = weight.astype(np.int8)
+    if not (accumulator_reach("gemm", whole) + np.abs(bias) < 2**31).all():
+        return None
+    return replace(old, weight=whole, bias=bias.astype(np.int32))
+
+
+def surrounding_scales(model: ir.Model, probe: Probe, samples: Samples) -> dict[str, Scales]:
+    """For a model whose float32 layers read dequantised bytes, as `convert` leaves an int8 one. Else empty.
+
+    A tensor that has a grid keeps it, and the others are calibrated.
+    """
+    layers = [placed for placed in ops.find_layers(model) if not placed.layer.quantization and can_watch(model, placed)]
+    grids = {placed.x: activation_grid(placed.x.producer(), "DequantizeLinear") for placed in layers}
+    if not any(grids.values()):
+        return {}
+    loose = [placed for placed in layers if grids[placed.x] is None]
+    found = (
+        calibrate(model, [p.x for p in loose], [p.layer.kind == "mam" for p in loose], probe, samples) if loose else []
+    )
+    grids.update(zip((placed.x for placed in loose), found, strict=True))
+    coming = {_unclipped(x, grid): grid for x, grid in grids.items() if grid and len(x.uses()) == 1}
+    scales = {}
+    for placed in layers:
+        x, is_private = grids[placed.x], len(placed.y.uses()) == 1 and not placed.y.is_graph_output()
+        y = activation_grid(sole_reader(placed.y, "QuantizeLinear"), "QuantizeLinear") or coming.get(placed.y)
+        assert x is not None
+        scales[placed.name] = Scales(x, y if is_private else None)
+    return scales
