@@ -160,19 +160,25 @@ class _Conversion:
             largest = step.signs.shape[1] * (1 if x.dtype == "sign" else _LARGEST_INT16 + 1)
             self.rescale(step, x, step.scale, step.offset, largest)
         elif isinstance(step, steps.FullyConnected) and (quantization := step.layer.quantization):
-            self.rescale(step, x, quantization.scale, np.zeros(1), _largest_sums(step))
+            middle = np.maximum(step.layer.bias, 0) if step.layer.relu else step.layer.bias
+            self.rescale(step, x, quantization.scale, np.zeros(1), _largest_sums(step), middle)
         else:
             raise _NeedsFloats
 
-    def rescale(self, step: Step, x: Tensor, scale: Array, offset: Array, largest: Array | int) -> None:
-        """The accumulators, each with its own `scale` and `offset`, on one grid."""
+    def rescale(
+        self, step: Step, x: Tensor, scale: Array, offset: Array, largest: Array | int, middle: Array | int = 0
+    ) -> None:
+        """The accumulators, each with its own `scale` and `offset`, on one grid. Each lies around its `middle`."""
         scale, offset = np.broadcast_arrays(scale.astype(np.float64), offset.astype(np.float64))
         reach = float((largest * np.abs(scale) + np.abs(offset)).max())
         if not math.isfinite(reach):
             raise _NeedsFloats
         unit = _power_above(reach / 2**_RESULT_BITS)
         shift = int(np.clip(_RESULT_BITS - np.frexp(np.abs(scale).max() / unit)[1], 0, 31))
-        multipliers, offsets = (np.rint(np.ldexp(array / unit, shift)) for array in (scale, offset))
+        exact, offsets = (np.ldexp(array / unit, shift) for array in (scale, offset))
+        multipliers = np.rint(exact)
+        # A neuron that is nearly all bias has a tiny scale, whose rounding its huge accumulator would magnify.
+        offsets = np.rint(offsets + (exact - multipliers) * middle)
         rows = replace(step.y, shape=(step.y.size // len(scale), len(scale)))
         sums = self.shaped(self.add(step, x, "int32"), rows)
         terms = multipliers.astype(np.int32), offsets.astype(np.int64) + (1 << shift >> 1), shift
