@@ -23,16 +23,27 @@ def tap(model: ir.Model, taps: Iterable[str], cuts: Mapping[str, ir.DataType]) -
     """Add `taps` to the outputs, and make whatever reads one of `cuts` read a new input instead."""
     graph = model.graph
     values = {value.name: value for value in (*graph.inputs, *(output for node in graph for output in node.outputs))}
-    for name in (*taps, *cuts):
+    shown = dict.fromkeys((*taps, *cuts))
+    for name in shown:
         if name not in values:
             raise ModelError(f"the model has no tensor {name!r}")
-        if not values[name].is_graph_output():
-            graph.outputs.append(values[name])
     for name, dtype in cuts.items():
         fed = ir.val(fed_name(name), dtype)
         graph.inputs.append(fed)
         for reader, index in values[name].uses():
             reader.replace_input_with(index, fed)
+    for name in shown:
+        if not (value := values[name]).is_graph_output():
+            graph.outputs.append(_copied(graph, value) if value.producer() and value.uses() else value)
+
+
+def _copied(graph: ir.Graph, value: ir.Value) -> ir.Value:
+    """A copy that takes over the name. onnxruntime can move a QuantizeLinear up past an output, and so round it."""
+    name, value.name = value.name, f"{value.name} (inner)"
+    graph.append(
+        node := ir.node("Identity", [value], outputs=[ir.Value(name=name, type=value.type, shape=value.shape)])
+    )
+    return node.outputs[0]
 
 
 def seed(model: ir.Model) -> None:
