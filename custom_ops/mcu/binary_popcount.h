@@ -13,6 +13,8 @@ struct binary_popcount {
   uint32_t length, words;
 };
 
+CARRY_SAVE(bit, uint32_t)
+
 MAMDEPLOY_INLINED struct bit_pair mismatched_pair(const uint32_t* x, const uint32_t* w) {
   return bit_pair_of(x[0] ^ w[0], x[1] ^ w[1]);
 }
@@ -24,9 +26,9 @@ MAMDEPLOY_APART uint32_t count_mismatches(const uint32_t* x, const uint32_t* w, 
     uint32_t ones = 0, twos = 0, fours = 0;
     MAMDEPLOY_ROLLED
     do {
-      const struct bit_pair a = add_pairs(&ones, mismatched_pair(x, w), mismatched_pair(x + 2, w + 2));
-      const struct bit_pair b = add_pairs(&ones, mismatched_pair(x + 4, w + 4), mismatched_pair(x + 6, w + 6));
-      total += sum_of_bytes(ones_by_byte(add_pair(&fours, add_pairs(&twos, a, b))));
+      const struct bit_pair a = bit_add_pairs(&ones, mismatched_pair(x, w), mismatched_pair(x + 2, w + 2));
+      const struct bit_pair b = bit_add_pairs(&ones, mismatched_pair(x + 4, w + 4), mismatched_pair(x + 6, w + 6));
+      total += sum_of_bytes(ones_by_byte(bit_add_pair(&fours, bit_add_pairs(&twos, a, b))));
       x += 8, w += 8;
     } while (x != end);
     total = 8 * total + sum_of_bytes(ones_by_byte(ones) + 2 * ones_by_byte(twos) + 4 * ones_by_byte(fours));

@@ -8,8 +8,8 @@
 
 #include <stdint.h>
 
+#include "binary_counters.h"
 #include "binary_patch.h"
-#include "carry_save.h"
 
 // The list of inputs is added up once it has so many. It has room for 48 more.
 #define SLICED_LIST 208
@@ -27,35 +27,6 @@ struct sliced_pixel {
   // `invert` is all ones if the inputs of -1 are listed, else 0.
   uint32_t kind, listed, invert;
 };
-
-MAMDEPLOY_INLINED struct bit_pair sliced_pair(const char* weights, const uint16_t* list) {
-  const uint32_t first = *(const uint32_t*)(const void*)(weights + list[0]);
-  return bit_pair_of(first, first ^ *(const uint32_t*)(const void*)(weights + list[1]));
-}
-
-MAMDEPLOY_INLINED struct bit_pair sliced_eight(uint32_t* ones, uint32_t* twos, const char* weights,
-                                               const uint16_t* list) {
-  const struct bit_pair a = add_pairs(ones, sliced_pair(weights, list), sliced_pair(weights, list + 2));
-  return add_pairs(twos, a, add_pairs(ones, sliced_pair(weights, list + 4), sliced_pair(weights, list + 6)));
-}
-
-// Adds the listed weights, a multiple of 16, to a counter that cannot overflow.
-MAMDEPLOY_APART void sliced_add(const char* weights, const uint16_t* list, const uint16_t* end, uint32_t* planes) {
-  uint32_t ones = planes[0], twos = planes[1];
-  MAMDEPLOY_ROLLED
-  do {
-    const struct bit_pair a = sliced_eight(&ones, &twos, weights, list);
-    const struct bit_pair b = sliced_eight(&ones, &twos, weights, list + 8);
-    uint32_t carry = add_pair(planes + 3, add_pairs(planes + 2, a, b));
-    MAMDEPLOY_ROLLED
-    for (uint32_t* plane = planes + 4; carry; ++plane) {
-      const uint32_t before = *plane;
-      *plane = before ^ carry, carry &= before;
-    }
-    list += 16;
-  } while (list != end);
-  planes[0] = ones, planes[1] = twos;
-}
 
 MAMDEPLOY_INLINED uint16_t* sliced_list_word(uint16_t* list, uint32_t bits, uint32_t offset) {
 #if defined(__ARM_FEATURE_CLZ) && defined(__GNUC__)
@@ -106,9 +77,11 @@ MAMDEPLOY_APART void sliced_count(const struct binary_slices* p, uint32_t* count
     if (end == list) break;
     MAMDEPLOY_ROLLED
     for (uint32_t spare = (uint32_t)(list - end) & 15; spare; --spare) *end++ = (uint16_t)(4 * length);
+    const struct slice_list listed = {list, end, length + 1, p->planes};
     MAMDEPLOY_ROLLED
-    for (uint32_t block = 0; block < p->blocks; ++block) {
-      sliced_add((const char*)(p->weights + block * (length + 1)), list, end, counters + block * p->planes + 1);
+    for (uint32_t block = 0; block < p->blocks; block += SLICE_LANES) {
+      const char* weights = (const char*)(p->weights + block * (length + 1));
+      slice_add(&listed, weights, counters + block * p->planes + 1, p->blocks - block);
     }
   }
 }

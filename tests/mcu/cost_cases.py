@@ -2,6 +2,7 @@
 
 import numpy as np
 from mcu.layer_cases import (
+    cast_case,
     in_each_encoding,
     layer_case,
     pool_case,
@@ -51,6 +52,7 @@ def _binary(rng):
 def _signs(rng):
     for dtype in (np.float32, np.uint8, np.int16, np.int32):
         yield sign_case(rng.integers(0, 200, _between(rng, 100, 1000)).astype(dtype), 99)
+    yield cast_case(random_signs(rng, _between(rng, 100, 1000)), str(rng.choice(["int8", "float32"])))
     taps = int(rng.integers(2, 4))
     yield pool_case(random_signs(rng, 1, 7, 9, 32 * _between(rng, 1, 5)), Window((taps, taps), (2, 2)))
 

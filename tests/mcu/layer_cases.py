@@ -84,6 +84,10 @@ def sign_case(x, threshold):
     return Case(step, x, np.array([1 if value >= float(threshold) else -1 for value in x.tolist()], np.int8))
 
 
+def cast_case(x, dtype):
+    return Case(steps.Cast("cast", Tensor("", "sign", x.shape), Tensor("", dtype, x.shape)), x, x.astype(dtype))
+
+
 def pool_case(x, window):
     expected = np.max(list(window.taps(x, -1)), axis=0)
     step = steps.MaxPool("pool", Tensor("", "sign", x.shape), Tensor("", "sign", expected.shape), window)

@@ -8,6 +8,7 @@ import pytest
 from mcu.layer_cases import (
     BUILDS,
     binary_case,
+    cast_case,
     check_cases,
     in_each_encoding,
     pool_case,
@@ -31,6 +32,7 @@ SAME = Window((3, 3), pads=(1, 1, 1, 1))
 def dense_cases(rng):
     for (x_dtype, y_dtype), inputs, neurons in zip(PAIRS, (*CHANNELS, 97), (9, *CHANNELS), strict=True):
         yield random_binary_case(rng, x_dtype, (3, inputs), neurons, y_dtype)
+    yield random_binary_case(rng, "sign", (2, 70), 200, "int32")
     for inputs, share in [(14, 0.5), (15, 0.5), (256, 0), (255, 1), (1000, 0.5), (1022, 0.8)]:
         yield random_binary_case(rng, "sign", (4, inputs), 37, "sign", share)
 
@@ -68,6 +70,7 @@ def fault_cases(rng):
 
 
 def sign_cases(rng):
+    yield cast_case(random_signs(rng, 65), "float32")
     special = np.float32([0, -0.0, 1e-45, -1e-45, np.nan, -np.nan, np.inf, -np.inf, 0.5, -0.5])
     for threshold in (0, -0.0, 1e-45, -1e-45, 0.5, -0.5, np.inf, -np.inf):
         yield sign_case(np.concatenate([special, floats(rng, 23)]), np.float32(threshold))
@@ -90,7 +93,7 @@ def cases():
 def test_the_cases_reach_every_kernel():
     layers = {f"binary_{name}_{kind}" for name in ("popcount", "sliced", "sliced_sums") for kind in ("rows", "images")}
     layers |= {"binary_float", "binary_int16"}
-    assert {case.kernel for case in cases()} == {*layers, "sign_float", "sign_integer", "sign_max_pool"}
+    assert {case.kernel for case in cases()} == {*layers, "sign_float", "sign_integer", "sign_max_pool", "sign_cast"}
 
 
 @pytest.mark.parametrize(("target", "compiler"), BUILDS)

@@ -62,7 +62,8 @@ def sliced(shape: BinaryShape, target: Target) -> list[Call]:
 def _counting_instructions(shape: BinaryShape, target: Target) -> int:
     """For random signs, which are the slowest."""
     listed = shape.length / 2 - 0.4 * math.sqrt(shape.length)
-    batches = words_in(shape.neurons) * (listed / 16 + 0.45 * math.ceil(listed / _LIST))
+    passes = -(-shape.neurons // (128 if target.helium else 32))
+    batches = passes * (listed / 16 + 0.45 * math.ceil(listed / _LIST))
     return estimate("binary_slices", target, listed=shape.visits * listed, batch=shape.visits * batches)
 
 

@@ -28,10 +28,11 @@ _ACTIVE_SHARE = 0.55
 def encodings(step: Step, target: Target) -> list[Call]:
     if not isinstance(step, FullyConnected):
         return []
-    layer = replace(step.layer, weight=step.layer.sparse()) if step.layer.kind == "mam" else step.layer
+    layer = step.layer
+    # Indices would double the size of such a Gemm, and make it no faster.
     if layer.kind == "gemm" and 2 * layer.nonzero() > layer.neurons * layer.inputs:
         return []
-    step = replace(step, layer=layer)
+    step = replace(step, layer=replace(layer, weight=layer.sparse()))
     if layer.kind == "gemm":
         return [(_int8_gemm if layer.quantization else _float_gemm)(step, target)]
     encoders = (
@@ -107,7 +108,7 @@ def _float_mam_dense(step: FullyConnected, target: Target) -> Call | None:
     fields: dict[str, Field] = {"layer": _float_layer(step), "weights": layer.dense(), "starts": _float_starts(layer)}
     # Until a neuron has had a product of each sign, zeros take the slow way too.
     waits = layer.inputs / (1 + layer.sparse().row_lengths.astype(np.float64) / 4)
-    counts = {**_row_counts(step), "product": step.y.size * layer.inputs, "wait": step.x.shape[0] * float(waits.sum())}
+    counts = {**_row_counts(step), "weight": step.y.size * layer.inputs, "wait": step.x.shape[0] * float(waits.sum())}
     instructions = estimate("mam_float", target, **counts, record=_records(step, layer.sparse().row_lengths))
     return Call("mam_float", fields, instructions, encoding="dense")
 
