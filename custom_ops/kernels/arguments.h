@@ -110,6 +110,37 @@ struct SparseSlice {
   const uint32_t* neurons;             // [lanes]
 };
 
+// The accumulators of a window of neurons on a block of samples.
+struct WindowSums {
+  const float* by_neuron;  // [kWindow][stride]
+  size_t stride;           // Whole vectors.
+  size_t first_neuron, neurons, samples;
+};
+
+struct Range {
+  float lowest, highest;
+};
+
+// A real input is step * (byte - zero).
+struct InputGrid {
+  float step;
+  int32_t zero;
+};
+
+// Four weights of a neuron, and where their inputs lie in a block of bytes.
+struct Quad {
+  uint32_t offsets[4];
+  int8_t weights[4];
+};
+
+struct QuadRow {
+  const Quad* quads;
+  uint32_t count;
+  uint32_t place;  // As in SparseRow.
+  int32_t sum;     // Of the weights.
+  float scale;
+};
+
 // A binary layer's sums are [position][kBinaryChunk] floats, with room for a multiple of kBinaryRows positions.
 constexpr size_t kBinaryChunk = 128, kBinaryRows = 4;
 

@@ -15,7 +15,9 @@ std::vector<const KernelTable*> supported_tables() {
   std::vector<const KernelTable*> tables;
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512vl")) {
-    if (__builtin_cpu_supports("avx512vpopcntdq")) tables.push_back(&table_avx512);
+    if (__builtin_cpu_supports("avx512vpopcntdq") && __builtin_cpu_supports("avx512vnni")) {
+      tables.push_back(&table_avx512);
+    }
     tables.push_back(&table_avx512bw);
   }
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2")) {

@@ -52,6 +52,10 @@ class Layer {
 std::unique_ptr<Layer> make_mam_layer(const KernelTable&, LayerDescription, const float* weight, bool reused);
 std::unique_ptr<Layer> make_int8_layer(const KernelTable&, LayerDescription, const int8_t* weight, bool reused);
 std::unique_ptr<Layer> make_sparse_layer(const KernelTable&, LayerDescription, const SparseMatrix& weight);
+// A float32 Gemm on the weights (weight - zero) * scale, each by neuron, that quantises its input at every run.
+// Weights and zeros are int8, and there are at most 2^24 inputs.
+std::unique_ptr<Layer> make_dynamic_layer(const KernelTable&, LayerDescription, const SparseMatrix& weight,
+                                          const std::vector<float>& zero, const std::vector<float>& scale);
 
 // Throws unless a neuron's sum stays within int32, given the sum of its weights' magnitudes.
 void require_no_overflow(const LayerDescription& layer, size_t neuron, int64_t magnitudes);

@@ -7,6 +7,9 @@ namespace {
 
 // A block's inputs are read at random, so they should fit the second-level cache with room to spare.
 constexpr size_t kCachedLaneBytes = 256 << 10;
+// A float32 Gemm does one operation for each vector that it loads, and so waits for that cache. Its block is halved
+// if it then fits the first-level one. Narrower still, loading the weights would cost as much as the inputs.
+constexpr size_t kNearLaneBytes = 48 << 10, kNarrowVectors = 2;
 
 // A weight that is not stored is 0, and its product competes.
 LayerDescription with_zeros_competing(LayerDescription layer, const SparseMatrix& weight) {
@@ -52,6 +55,10 @@ class SparseLayer final : public Layer {
 
   size_t block_samples() const {
     const size_t vector_bytes = kernels_.lanes * sizeof(float), line = 64 / vector_bytes;
+    const size_t near = kNearLaneBytes / (layer_.inputs * vector_bytes);
+    if (arithmetic_ == kFloatSum && near >= kNarrowVectors && near < kTileVectors) {
+      return kNarrowVectors * kernels_.lanes;
+    }
     const size_t vectors =
         std::clamp(kCachedLaneBytes / (layer_.inputs * vector_bytes) / line * line, line, kTileVectors);
     return std::min(kBatch, vectors * samples_per_vector());
@@ -72,8 +79,13 @@ class SparseLayer final : public Layer {
     const size_t windows = divide_up(neurons, kWindow), stride = vectors * samples_per_vector();
     threads.for_each(windows, stride * work() / windows, [&](size_t window) {
       const size_t first = window * kWindow, count = std::min(kWindow, neurons - first);
-      alignas(64) float by_neuron[kWindow * kBatch], by_sample[kBatch * kWindow];
+      alignas(64) float by_neuron[kWindow * kBatch];
       kernels_.sparse_rows[arithmetic_][vectors - 1](rows_.window(first), count, lanes, by_neuron);
+      if (!layer_.int8()) {
+        return kernels_.finish_block(layer_.epilogue, {by_neuron, stride, first, count, samples},
+                                     static_cast<float*>(y), neurons);
+      }
+      alignas(64) float by_sample[kBatch * kWindow];
       kernels_.transpose(by_neuron, stride, count, stride, by_sample, kWindow);
       for (size_t sample = 0; sample < samples; ++sample) {
         kernels_.finish(layer_.epilogue, by_sample + sample * kWindow, first, count, output_row(y, sample));

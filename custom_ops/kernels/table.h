@@ -52,6 +52,8 @@ struct KernelTable {
 
   // Writes outputs `first` up to `first + count` of one sample, whose row of outputs starts at `y`.
   void (*finish)(const Epilogue&, const float* accumulators, size_t first, size_t count, void* y);
+  // The same for a float32 layer's window, on samples whose rows of outputs are `y_stride` apart.
+  void (*finish_block)(const Epilogue&, const WindowSums&, float* y, size_t y_stride);
   // x - x_zero.
   void (*centre_as_float)(const uint8_t* x, size_t count, int x_zero, float* to);
   void (*centre_as_int)(const uint8_t* x, size_t count, int x_zero, int32_t* to);
@@ -62,6 +64,13 @@ struct KernelTable {
   void (*sparse_rows[kArithmetics][kTileVectors])(const SparseRow* rows, size_t count, const float* lanes, float* to);
   // By [arithmetic][32-bit columns]. Writes accumulators by neuron. In an int8 layer, x is int32.
   void (*sparse_slices[kArithmetics][2])(const SparseSlice* slices, size_t count, const float* x, float* to);
+
+  // Either end is NaN or infinite if a value is.
+  Range (*range_with_zero)(const float* x, size_t count);
+  // Writes up to 4 * lanes samples as one vector of bytes for each input, and for those that complete a vector.
+  void (*quantize_block)(const float* x, size_t samples, size_t inputs, InputGrid, uint8_t* to);
+  // Writes scaled accumulators as [place][4 * lanes].
+  void (*quad_rows)(const QuadRow* rows, size_t count, const uint8_t* block, InputGrid, float* to);
 
   // A panel is two vectors of neurons, as [inputs / 2][lanes][2 inputs][2 vectors] int8. x is [samples][pairs][2].
   void (*int8_panel)(const int8_t* panel, const int16_t* x, size_t pairs, size_t samples, float* to, size_t to_stride);

@@ -12,8 +12,11 @@ constexpr int64_t kMostSparseInputs = 1 << 24;
 struct Variant {
   const char* name;
   bool mam, sparse, int8;
+  // int8 weights between float32 tensors.
+  bool dynamic = false;
 
   std::vector<ElementType> input_types(ElementType output) const {
+    if (dynamic) return {kFloat, kInt8, kAnyType, kAnyType, kInt8, kFloat, kFloat};
     std::vector<ElementType> types{int8 ? kUint8 : kFloat, int8 ? kInt8 : kFloat};
     if (sparse) types.insert(types.end(), 2, kAnyType);
     types.push_back(int8 ? kInt32 : kFloat);
@@ -24,9 +27,10 @@ struct Variant {
 };
 
 constexpr Variant kVariants[] = {
-    {"MAM", true, false, false},           {"SparseMAM", true, true, false}, {"SparseGemm", false, true, false},
-    {"Int8MAM", true, false, true},        {"Int8Gemm", false, false, true}, {"Int8SparseMAM", true, true, true},
-    {"Int8SparseGemm", false, true, true},
+    {"MAM", true, false, false},           {"SparseMAM", true, true, false},
+    {"SparseGemm", false, true, false},    {"Int8MAM", true, false, true},
+    {"Int8Gemm", false, false, true},      {"Int8SparseMAM", true, true, true},
+    {"Int8SparseGemm", false, true, true}, {"DynamicSparseGemm", false, true, false, true},
 };
 
 std::vector<int32_t> read_indices(const Tensor& tensor, const char* role, size_t length) {
@@ -41,7 +45,7 @@ class LayerKernel final : public Kernel {
       : variant_(variant),
         kernels_(choose_table()),
         input_count_(variant.input_types(kFloat).size()),
-        least_output_(node.attribute("relu", 0, 1) ? 0.0f : -INFINITY),
+        least_output_(!variant.dynamic && node.attribute("relu", 0, 1) ? 0.0f : -INFINITY),
         x_zero_(variant.int8 ? node.attribute("x_zero", 0, 255) : 0),
         sparse_inputs_(variant.sparse ? node.attribute("inputs", 1, kMostSparseInputs) : 0) {
     if (const auto constants = node.constants(1, input_count_)) layer_ = make_layer(*constants, /*reused=*/true);
@@ -64,9 +68,15 @@ class LayerKernel final : public Kernel {
     if (variant_.sparse) {
       const size_t stored = weight.size(), neurons = tensors[2].size();
       require(neurons > 0, "it has no neurons");
-      const SparseMatrix matrix{
-          variant_.int8 ? weight.copy<float, int8_t>("values", stored) : weight.copy<float, float>("values", stored),
-          read_indices(tensors[1], "columns", stored), read_indices(tensors[2], "row_lengths", neurons)};
+      const SparseMatrix matrix{variant_.int8 || variant_.dynamic ? weight.copy<float, int8_t>("values", stored)
+                                                                  : weight.copy<float, float>("values", stored),
+                                read_indices(tensors[1], "columns", stored),
+                                read_indices(tensors[2], "row_lengths", neurons)};
+      if (variant_.dynamic) {
+        return make_dynamic_layer(kernels_, describe(&tensors[5], neurons, sparse_inputs_), matrix,
+                                  tensors[3].broadcast<int8_t>("weight_zero", neurons),
+                                  tensors[4].broadcast<float>("scale", neurons));
+      }
       return make_sparse_layer(kernels_, describe(&tensors[3], neurons, sparse_inputs_), matrix);
     }
     const Shape& shape = weight.shape();

@@ -48,8 +48,11 @@ MAMDEPLOY_INLINE void transpose_square(Floats* rows) {
 
 // to[c][r] = from[r][c] for a matrix of `rows` by `columns`. Touches nothing outside either matrix.
 inline void transpose(const float* from, size_t from_stride, size_t rows, size_t columns, float* to, size_t to_stride) {
-  for (size_t row = 0; row < rows; row += kLanes) {
-    for (size_t column = 0; column < columns; column += kLanes) {
+  // A last square overlaps the one before it, which is far cheaper than moving its values one by one.
+  const auto start = [](size_t at, size_t size) { return size < kLanes ? at : lesser(at, size - kLanes); };
+  for (size_t next_row = 0; next_row < rows; next_row += kLanes) {
+    for (size_t next_column = 0; next_column < columns; next_column += kLanes) {
+      const size_t row = start(next_row, rows), column = start(next_column, columns);
       const float* source = from + row * from_stride + column;
       float* target = to + column * to_stride + row;
       const size_t height = lesser(kLanes, rows - row), width = lesser(kLanes, columns - column);

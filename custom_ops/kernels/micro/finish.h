@@ -2,10 +2,13 @@
 #pragma once
 
 #include "kernels/arguments.h"
-#include "simd/vector.h"
+#include "simd/transpose.h"
 
 namespace mamdeploy {
 namespace {
+
+// Adding 1.5 * 2^23 rounds half to even, and leaves the integer in the low bits.
+constexpr float kRounder = 12582912.0f;
 
 using Bytes = uint8_t __attribute__((vector_size(kLanes)));
 
@@ -46,8 +49,7 @@ inline void finish(const Epilogue& epilogue, const float* accumulators, size_t f
       store_first(static_cast<float*>(y) + first + offset, n, at_least(least, scaled(offset, n)));
     });
   }
-  // Adding 1.5 * 2^23 rounds half to even, and leaves the integer in the low bits.
-  const Floats rounder = splat(12582912.0f);
+  const Floats rounder = splat(kRounder);
   const Words offset_to_zero = epilogue.y_zero - (Words)rounder;
   const Floats lowest = splat(greater<float>(least, -epilogue.y_zero)), highest = splat(255 - epilogue.y_zero);
   in_vectors(count, [=](size_t offset, size_t n) MAMDEPLOY_INLINE_LAMBDA {
@@ -55,6 +57,29 @@ inline void finish(const Epilogue& epilogue, const float* accumulators, size_t f
     const Bytes bytes = low_bytes((Ints)((Words)(clipped + rounder) + offset_to_zero));
     std::memcpy(static_cast<uint8_t*>(y) + first + offset, &bytes, n);
   });
+}
+
+// Squares go from registers straight to y, so that they push no inputs out of the first-level cache.
+inline void finish_block(const Epilogue& epilogue, const WindowSums& window, float* y, size_t y_stride) {
+  const auto [by_neuron, stride, first, neurons, samples] = window;
+  const float* biases = static_cast<const float*>(epilogue.bias) + first;
+  const float least = epilogue.least_output;
+  for (size_t sample = 0; sample < samples; sample += kLanes) {
+    const float* from = by_neuron + sample;
+    float* to = y + sample * y_stride + first;
+    const size_t height = samples - sample, from_stride = stride;
+    in_vectors(neurons, [=](size_t neuron, size_t n) MAMDEPLOY_INLINE_LAMBDA {
+      Floats square[kLanes];
+      MAMDEPLOY_UNROLL
+      for (size_t i = 0; i < kLanes; ++i) square[i] = i < n ? load(from + (neuron + i) * from_stride) : Floats{};
+      transpose_square(square);
+      const Floats bias = load_first(biases + neuron, n, 0);
+      MAMDEPLOY_UNROLL
+      for (size_t i = 0; i < kLanes; ++i) {
+        if (i < height) store_first(to + i * y_stride + neuron, n, at_least(least, square[i] + bias));
+      }
+    });
+  }
 }
 
 }  // namespace

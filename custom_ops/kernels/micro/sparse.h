@@ -80,8 +80,9 @@ MAMDEPLOY_INLINE Floats load_weights(const int8_t* weights) {
 template <class Rule, size_t kVectors>
 void sparse_rows(const SparseRow* rows, size_t count, const float* lanes, float* to) {
   constexpr size_t kStride = kVectors * kLanes, kHalves = sizeof(typename Rule::Weight) == 1 ? 2 : 1;
-  // Narrow blocks keep several states, so that one weight need not wait for the last.
-  constexpr size_t kChains = kTileVectors / kVectors;
+  // Several states, so that one weight need not wait for the last: eight vectors keep two pipes of four cycles busy.
+  constexpr size_t kStates = 8 * sizeof(Floats) / sizeof(Rule);
+  constexpr size_t kChains = kStates / kVectors < kSparseGroup ? kStates / kVectors : kSparseGroup;
   for (const SparseRow* row = rows; row < rows + count; ++row) {
     Rule states[kChains][kVectors];
     MAMDEPLOY_UNROLL
