@@ -4,6 +4,8 @@
 
 #include <stdint.h>
 
+#include "inlining.h"
+
 #if defined(__GNUC__) && defined(__ARM_ARCH_PROFILE) && __ARM_ARCH_PROFILE == 'M'
 // The hottest loops need every register, and LDM, which compilers do not use for them. So they are whole functions
 // in assembly, which build alike with any options and keep to the calling convention.
@@ -21,16 +23,6 @@
 #if defined(__ARM_FEATURE_MVE)
 #define CORE_HELIUM
 #endif
-#endif
-
-// Clang would unroll every loop at -O2, and triple the code for little gain. UNROLLED(1) keeps a loop as it is.
-#define CORE_PRAGMA(text) _Pragma(#text)
-#if defined(__clang__)
-#define UNROLLED(times) CORE_PRAGMA(unroll times)
-#elif defined(__GNUC__) && __GNUC__ >= 8
-#define UNROLLED(times) CORE_PRAGMA(GCC unroll times)
-#else
-#define UNROLLED(times)
 #endif
 
 // At any alignment. Compilers make one instruction of each where the core allows it.
