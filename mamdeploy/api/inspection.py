@@ -1,7 +1,8 @@
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,14 +10,19 @@ import numpy as np
 import onnx_ir as ir
 
 from mamdeploy import ops
+from mamdeploy.api.outside import Outside, outside_layers
 from mamdeploy.api.sources import ModelSource, Source
+from mamdeploy.data import DataSource, Samples
 from mamdeploy.graph import TensorSpec, constant, layer_name
 from mamdeploy.ops.binary import attributes_of, row_length
+from mamdeploy.ops.dynamic_layers import DynamicLayer, find_dynamic_layers
 from mamdeploy.recognize import Skipped, recognize
 from mamdeploy.recognize.quantized.layers import has_quantized_weights, quantized_name
 from mamdeploy.recognize.quantized.weights import Scaled, is_stored, read_scaled
+from mamdeploy.runtime.generate import Shapes, generate_samples
 
 _WEIGHTED_OPS = ("Gemm", "MatMul", "Conv")
+_INCOMPRESSIBLE = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.DOUBLE)
 
 
 @dataclass(frozen=True)
@@ -43,11 +49,16 @@ class InspectReport:
     # How often each op occurs once layers are recognised.
     ops: dict[str, int]
     not_recognized: Sequence[Skipped]
+    outside: Outside
 
 
-def inspect(model: ModelSource) -> InspectReport:
-    """The model's layers as `export` sees them, and what it would leave unfused, with the reason."""
+def inspect(model: ModelSource, *, data: DataSource | None = None, shapes: Shapes | None = None) -> InspectReport:
+    """The model's layers as `export` sees them, and what it would leave unfused, with the reason.
+
+    The time outside those layers is profiled on `data`, or else on generated inputs, whose dynamic axes `shapes` fixes.
+    """
     source = Source.open(model)
+    given = source.samples(data, shapes, 1) if data is not None or shapes else None
     graph = source.model.graph
     skipped = recognize(source.model)
     return InspectReport(
@@ -58,16 +69,31 @@ def inspect(model: ModelSource) -> InspectReport:
         layers=summarize_layers(source.model),
         ops=dict(Counter(_op_name(node) for node in graph.all_nodes()).most_common()),
         not_recognized=skipped,
+        outside=measure_outside(source.model, source.bytes, lambda: given or generate_samples(source.model, 1)),
     )
 
 
 def summarize_layers(model: ir.Model) -> list[LayerSummary]:
-    layers = {placed.nodes[0]: placed for placed in ops.find_layers(model)}
-    summaries = (
-        _summarize_layer(layers[node]) if node in layers else _summarize_binary(node) or _summarize_standard(node)
+    return [summary for _, summary in _layers(model)]
+
+
+def measure_outside(
+    model: ir.Model, size: int, samples: Callable[[], Samples], latency_us: float = math.inf
+) -> Outside:
+    """What lies outside those of the listed layers that can be compressed."""
+    layers = [(nodes, x) for nodes, x in _layers(model) if nodes[0].outputs[0].dtype not in _INCOMPRESSIBLE]
+    inside = {node for nodes, _ in layers for node in nodes}
+    return outside_layers(model, size, inside, sum(x.bytes for _, x in layers), samples, latency_us)
+
+
+def _layers(model: ir.Model) -> list[tuple[Sequence[ir.Node], LayerSummary]]:
+    found = {placed.nodes[0]: (placed.nodes, _summarize_layer(placed)) for placed in ops.find_layers(model)}
+    found |= {layer.nodes[0]: (layer.nodes, _summarize_dynamic(layer)) for layer in find_dynamic_layers(model)}
+    layers = (
+        found.get(node) or ([node], _summarize_binary(node) or _summarize_standard(node))
         for node in model.graph.all_nodes()
     )
-    return [summary for summary in summaries if summary]
+    return [(nodes, summary) for nodes, summary in layers if summary]
 
 
 def _op_name(node: ir.Node) -> str:
@@ -89,6 +115,12 @@ def _summarize_layer(placed: ops.PlacedLayer) -> LayerSummary:
     density = nonzero / (layer.neurons * layer.inputs)
     op, size = placed.nodes[0].op_type, _bytes(placed.constants())
     return LayerSummary(placed.name, op, placed.storage, layer.neurons, layer.inputs, nonzero, density, size)
+
+
+def _summarize_dynamic(layer: DynamicLayer) -> LayerSummary:
+    (neurons, inputs), nonzero = layer.weight.shape, layer.nonzero()
+    counts = neurons, inputs, nonzero, nonzero / (neurons * inputs)
+    return LayerSummary(layer.name, layer.nodes[0].op_type, layer.storage, *counts, layer.bytes())
 
 
 def _summarize_binary(node: ir.Node) -> LayerSummary | None:

@@ -16,11 +16,13 @@ import numpy as np
 import onnx_ir as ir
 
 from mamdeploy import ops
+from mamdeploy.api.dynamic import unsign_replaced_products
 from mamdeploy.api.probing import probe
 from mamdeploy.api.sources import Source
 from mamdeploy.files import temporary_path
 from mamdeploy.graph import Array, constant, describe, format_shape
 from mamdeploy.ops.binary import undecided
+from mamdeploy.ops.dynamic_layers import find_dynamic_layers
 from mamdeploy.ops.int8_reading import data_input
 from mamdeploy.recognize import checkpoints
 from mamdeploy.recognize.loading import SourceTensors
@@ -83,6 +85,7 @@ def find_cuts(source: Source, among: SourceTensors | None = None) -> list[Cut]:
 
     cuts = {value: cut_at(value) for node in graph for value in node.outputs if is_binary(node) or value in known}
     pending, seen = [node.inputs[0] for node in hides_errors(graph)], set()
+    pending += [layer.x for layer in find_dynamic_layers(source.model) if layer.nodes[0].graph is graph]
     while pending:
         value = pending.pop()
         if value is None or value in seen or (producer := value.producer()) is None:
@@ -100,7 +103,7 @@ def find_cuts(source: Source, among: SourceTensors | None = None) -> list[Cut]:
 def source_for(source: Source, cuts: Sequence[Cut]) -> Runner:
     """The source, giving the tensors at the cuts too."""
     taps = [cut.source_name for cut in cuts if cut.is_fed]
-    if requantized(source.model) is not None:
+    if requantized(source.model) is not None or find_dynamic_layers(source.model):
         return _quantized_source(source, taps)
     # Folding BatchNorm into ±1 weights, as onnxruntime would, makes exact sums inexact.
     is_exact = any(is_binary(cut.value.producer()) for cut in cuts)
@@ -110,7 +113,7 @@ def source_for(source: Source, cuts: Sequence[Cut]) -> Runner:
 def _quantized_source(source: Source, taps: Sequence[str]) -> Runner:
     """As its ops define it: onnxruntime's fused integer kernels round otherwise, and on some CPUs they saturate."""
     model = read(source.file)
-    if not unsign_weights(model):
+    if not unsign_weights(model) | unsign_replaced_products(model, source.model):
         return source.reference(taps, optimize=False)
     with temporary_path() as copy:
         return probe(save_lightly(model, copy), source.interface, taps, optimize=False)

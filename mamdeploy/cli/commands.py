@@ -78,10 +78,12 @@ def sweep(**arguments: Any) -> object:
 
 @main.command()
 @click.argument("model")
+@data_option
+@shape_option
 @reported
-def inspect(model: str) -> object:
-    """List a model's layers, and what was not recognised."""
-    return mamdeploy.inspect(model)
+def inspect(**arguments: Any) -> object:
+    """List a model's layers, what was not recognised, and how much lies outside them."""
+    return mamdeploy.inspect(**arguments)
 
 
 @main.command()

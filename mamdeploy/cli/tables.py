@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from mamdeploy.api.catalogue import ZooReport
     from mamdeploy.api.exporting import ExportReport
     from mamdeploy.api.inspection import InspectReport, LayerSummary
+    from mamdeploy.api.outside import Outside
     from mamdeploy.api.running import RunReport
     from mamdeploy.api.sweeping import SweepReport
     from mamdeploy.api.validation import ValidateReport
@@ -50,6 +51,15 @@ def _layers(layers: Sequence[LayerSummary], skipped: Sequence[Skipped]) -> None:
     )
     for entry in skipped:
         line(f"Note on {entry.node}: {entry.reason}")
+
+
+def _outside(outside: Outside, whose: str) -> None:
+    if outside.time_share is None:
+        time = f". Its share of the time is unknown, since {outside.time_unknown}"
+    else:
+        time = f" and {outside.time_share:.0%} of its time"
+    share = f"{outside.bytes_share:.0%} of {whose} bytes ({size(outside.bytes)})"
+    line(f"Outside the compressible layers: {share}{time}.")
 
 
 def _samples(comparison: Comparison) -> str:
@@ -157,6 +167,7 @@ def _inspect(report: InspectReport) -> None:
     line("Ops: " + ", ".join(f"{count} {op}" for op, count in report.ops.items()))
     click.echo()
     _layers(report.layers, report.not_recognized)
+    _outside(report.outside, "the model's")
 
 
 def _validate(report: ValidateReport) -> None:

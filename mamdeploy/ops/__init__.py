@@ -8,6 +8,7 @@ from mamdeploy.errors import ModelError
 from mamdeploy.graph import describe, replace_value, sole_reader
 from mamdeploy.ops.binary import BINARY_CONV, BINARY_GEMM, BINARY_MAX_POOL
 from mamdeploy.ops.definition import DOMAIN, DOMAIN_VERSION, Op
+from mamdeploy.ops.dynamic import DYNAMIC_GEMM, PORTABLE_DYNAMIC_GEMM
 from mamdeploy.ops.fully_connected import VARIANTS
 from mamdeploy.ops.int8 import INT8_ADD, INT8_AVERAGE_POOL, INT8_CONV, PORTABLE_OPS
 from mamdeploy.ops.layer import Layer, Quantization
@@ -21,6 +22,7 @@ __all__ = [
     "BINARY_MAX_POOL",
     "DOMAIN",
     "DOMAIN_VERSION",
+    "DYNAMIC_GEMM",
     "INT8_ADD",
     "INT8_AVERAGE_POOL",
     "INT8_CONV",
@@ -43,7 +45,7 @@ __all__ = [
 ]
 
 _BINARY = (SIGN, BINARY_GEMM, BINARY_CONV, BINARY_MAX_POOL)
-_INT8 = (INT8_CONV, INT8_ADD, INT8_AVERAGE_POOL)
+_INT8 = (INT8_CONV, INT8_ADD, INT8_AVERAGE_POOL, DYNAMIC_GEMM)
 OPS = {op.name: op for op in (*(variant.op for variant in VARIANTS.values()), DENSIFY, *_BINARY, *_INT8)}
 
 
@@ -79,7 +81,7 @@ def attach_bodies(model: ir.Model, *, portable: bool = False) -> None:
 
     `portable` bodies do not rely on how onnxruntime rounds its quantised ops.
     """
-    available = OPS | PORTABLE_OPS if portable else OPS
+    available = OPS | PORTABLE_OPS | {DYNAMIC_GEMM.name: PORTABLE_DYNAMIC_GEMM} if portable else OPS
     for identifier in [identifier for identifier in model.functions if identifier[0] == DOMAIN]:
         del model.functions[identifier]
     model.opset_imports.pop(DOMAIN, None)

@@ -7,6 +7,7 @@ import onnx_ir as ir
 from mamdeploy.graph import tidy
 from mamdeploy.recognize.binary import fuse_binary_layers
 from mamdeploy.recognize.binary.checkpoints import Checkpoint, checkpoints
+from mamdeploy.recognize.dynamic import note_dynamic_layers
 from mamdeploy.recognize.loading import load_model
 from mamdeploy.recognize.mam import fuse_mam_layers
 from mamdeploy.recognize.quantized import fuse_quantized_layers
@@ -15,7 +16,7 @@ from mamdeploy.recognize.skipped import Skipped
 
 __all__ = ["Checkpoint", "Skipped", "checkpoints", "external_files", "load_model", "recognize"]
 
-_FAMILIES = (fuse_quantized_layers, fuse_mam_layers, fuse_binary_layers)
+_FAMILIES = (fuse_quantized_layers, fuse_mam_layers, fuse_binary_layers, note_dynamic_layers)
 
 
 def recognize(model: ir.Model) -> list[Skipped]:
