@@ -103,20 +103,23 @@ def find_cuts(source: Source, among: SourceTensors | None = None) -> list[Cut]:
 def source_for(source: Source, cuts: Sequence[Cut]) -> Runner:
     """The source, giving the tensors at the cuts too."""
     taps = [cut.source_name for cut in cuts if cut.is_fed]
-    if requantized(source.model) is not None or find_dynamic_layers(source.model):
-        return _quantized_source(source, taps)
+    if requantized(source.model) is not None:
+        # As its ops define it: onnxruntime's fused integer kernels round otherwise.
+        return _unsaturated_source(source, taps, optimize=False)
     # Folding BatchNorm into ±1 weights, as onnxruntime would, makes exact sums inexact.
     is_exact = any(is_binary(cut.value.producer()) for cut in cuts)
+    if find_dynamic_layers(source.model):
+        return _unsaturated_source(source, taps, optimize=not is_exact)
     return source.reference(taps, optimize=not is_exact)
 
 
-def _quantized_source(source: Source, taps: Sequence[str]) -> Runner:
-    """As its ops define it: onnxruntime's fused integer kernels round otherwise, and on some CPUs they saturate."""
+def _unsaturated_source(source: Source, taps: Sequence[str], *, optimize: bool) -> Runner:
+    """On some CPUs, onnxruntime's products with int8 weights saturate."""
     model = read(source.file)
     if not unsign_weights(model) | unsign_replaced_products(model, source.model):
-        return source.reference(taps, optimize=False)
+        return source.reference(taps, optimize=optimize)
     with temporary_path() as copy:
-        return probe(save_lightly(model, copy), source.interface, taps, optimize=False)
+        return probe(save_lightly(model, copy), source.interface, taps, optimize=optimize)
 
 
 def first_fault(
