@@ -45,10 +45,13 @@ def _unpacked(length: str) -> str:
     """
 
 
-def _signs(comparison: str, source: str, limit: str, doubled: str, size: str) -> str:
-    """Defines `chosen`: `size` where the comparison holds, else `-size`. Where takes several times as long."""
+def _signs(comparison: str, limit: str, source: str, doubled: str, size: str) -> str:
+    """Defines `chosen`: `size` where the comparison holds, else `-size`. Where takes several times as long.
+
+    The limit stands first, because OpenVINO finds NaN greater than anything.
+    """
     return f"""
-    holds = {comparison} ({source}, {limit})
+    holds = {comparison} ({limit}, {source})
     bit = Cast <to = 1> (holds)
     twice = Mul (bit, {doubled})
     chosen = Sub (twice, {size})
@@ -68,8 +71,8 @@ _BINARIZED = (
         _choose(
             "decided",
             "zero_is_plus",
-            _signs("GreaterOrEqual", "real", "nought", "two", "unit"),
-            _signs("Greater", "real", "nought", "two", "unit"),
+            _signs("LessOrEqual", "nought", "real", "two", "unit"),
+            _signs("Less", "nought", "real", "two", "unit"),
         )
         + "chosen = Identity (decided)",
         "chosen = Identity (real)",
@@ -90,7 +93,7 @@ def _scaled(sums: str, scale: str, offset: str) -> str:
         "result",
         "is_float",
         f"product = Mul (factor, {sums}) chosen = Add ({offset}, product)",
-        _signs("GreaterOrEqual", sums, offset, "doubled", "factor"),
+        _signs("LessOrEqual", offset, sums, "doubled", "factor"),
     )
 
 

@@ -25,6 +25,20 @@ def is_float(value: str) -> str:
     """
 
 
+def computed_zero(source: str, result: str) -> str:
+    """Defines `result`, an int32 zero that no runtime can fold, from the uint8 `source`.
+
+    On CPUs with bfloat16, OpenVINO rounds to it every float whose only way to an output is through a matrix product
+    or a convolution. Adding this zero to the product's bias opens another way, and so keeps earlier layers exact.
+    """
+    return f"""
+    darkest = ReduceMin <keepdims = 0> ({source})
+    wide_darkest = Cast <to = 6> (darkest)
+    narrow_zero = Constant <value = int32 {{0}}> ()
+    {result} = Min (wide_darkest, narrow_zero)
+    """
+
+
 def in_chunks(
     source: str, step: str, result: str, elements_per_sample: str, dtype: str = "float", neurons: str = "neurons"
 ) -> str:
@@ -32,7 +46,8 @@ def in_chunks(
 
     `step` maps `chunk` `[..., inputs]` to `chunk_result` `[..., neurons]`, and the body must define those two
     sizes. Small batches skip the Loop, whose overhead would exceed their work. A Loop's results must share one
-    shape, so chunks are equal, and the last one repeats a sample.
+    shape, so chunks are equal, and the last one repeats a sample. onnx.reference joins those results along
+    their first axis instead of a new one, so they are flattened from the end.
     """
     return f"""
     budget = Constant <value = int64[1] {{{CHUNK_ELEMENTS}}}> ()
@@ -67,7 +82,7 @@ def in_chunks(
                 chunk = Gather (rows, present)
                 {step}
             }}> (trips, always)
-            padded = Flatten <axis = 2> (stacked)
+            padded = Flatten <axis = -1> (stacked)
             flat = Slice (padded, zero, samples)
             leading = Shape <end = -1> ({source})
             result_shape = Concat <axis = 0> (leading, {neurons})

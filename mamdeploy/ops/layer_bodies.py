@@ -7,7 +7,7 @@ into `y`. Whatever depends on constants alone is folded by the runtime at load.
 from __future__ import annotations
 
 from mamdeploy.ops import sparse
-from mamdeploy.ops.bodies import in_chunks, is_float
+from mamdeploy.ops.bodies import computed_zero, in_chunks, is_float
 from mamdeploy.ops.layer import Kind
 
 _FLOAT, _UINT8, _INT32 = 1, 2, 6
@@ -20,7 +20,7 @@ def layer_body(kind: Kind, is_sparse: bool, int8: bool) -> str:
     if kind == "mam":
         parts.append(_starts(is_sparse))
     parts.append(_sparse(kind, int8) if is_sparse else _dense(kind, int8, "stepped"))
-    parts.append(_requantize() if int8 else _finish_float())
+    parts.append(_requantize(kind) if int8 else _finish_float())
     return "\n".join(parts)
 
 
@@ -259,11 +259,13 @@ def _finish_float() -> str:
     """
 
 
-def _requantize() -> str:
+def _requantize(kind: Kind) -> str:
     """The type of `y_zero` is that of `y`."""
+    gemm_bias = f"{computed_zero('x', 'no_bias')} same_bias = Add (bias, no_bias)"
     return f"""
     accumulator = Cast <to = {_INT32}> (stepped)
-    biased = Add (accumulator, bias)
+    {gemm_bias if kind == "gemm" else "same_bias = Identity (bias)"}
+    biased = Add (accumulator, same_bias)
     real = Cast <to = {_FLOAT}> (biased)
     scaled = Mul (real, scale)
     {_activate("scaled")}

@@ -18,6 +18,7 @@ def _reference(x: Array, *, zero: int) -> Array:
     return np.where(x >= 0 if zero > 0 else x > 0, np.float32(1), np.float32(-1))
 
 
+# Less, because OpenVINO finds NaN greater than anything.
 _BODY = """
     nought = Constant <value = float {0}> ()
     plus = Constant <value = float {1}> ()
@@ -26,7 +27,7 @@ _BODY = """
     at_zero = Cast <to = 1> (rule)
     is_zero = Equal (x, nought)
     decided = Where (is_zero, at_zero, x)
-    is_positive = Greater (decided, nought)
+    is_positive = Less (nought, decided)
     y = Where (is_positive, plus, minus)
 """
 
