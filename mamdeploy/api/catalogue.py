@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +20,8 @@ class ZooModel:
     description: str
     # In percent, on the data set's whole test split.
     accuracy: float
+    # `instructions`, `flash_bytes` and `ram_bytes` of the lossless C export, for one sample.
+    cortex_m4: Mapping[str, int]
     credit: str
     path: str
     data: str

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -90,8 +92,14 @@ def test_benchmark_cannot_change_a_fixed_batch(rng):
 
 
 def test_the_zoo():
-    (entry,) = mamdeploy.zoo().models
-    with np.load(entry.data) as data:
-        assert (mamdeploy.run(entry.name).outputs["output"].argmax(1) == data["label"]).mean() == 0.88
+    models = mamdeploy.zoo().models
+    assert (len(models), models[0].name) == (6, "zoo:fashion-mam")
+    assert sum(file.stat().st_size for file in Path(models[0].path).parent.iterdir()) < 5e6
+    for entry in models:
+        with np.load(entry.data) as data:
+            right = mamdeploy.run(entry.name).outputs["output"].argmax(1) == data["label"]
+        # The card's figure is of all 10,000 images, and these 500 are within two standard errors of it.
+        assert 100 * right.mean() == pytest.approx(entry.accuracy, abs=2.8)
+        assert entry is not models[0] or right.mean() == 0.88
     with pytest.raises(ModelError, match="the zoo has zoo:fashion-mam"):
         mamdeploy.inspect("zoo:nothing")
