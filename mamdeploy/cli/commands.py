@@ -126,8 +126,7 @@ def benchmark(models: tuple[str, ...], **arguments: Any) -> object:
 
 main.add_command(build)
 main.add_command(convert)
-for takes_data in (export, sweep, validate, run, benchmark, convert):
-    add_image_options(takes_data)
+add_image_options(main)
 
 
 @main.command()

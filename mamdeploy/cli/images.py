@@ -51,7 +51,13 @@ _OPTIONS = (
 )
 
 
-def add_image_options(command: click.Command) -> None:
+def add_image_options(group: click.Group) -> None:
+    for command in group.commands.values():
+        if any(parameter.name == "data" for parameter in command.params):
+            _add_options(command)
+
+
+def _add_options(command: click.Command) -> None:
     """They reach the command inside its `images` argument if that is set, and else inside its `data`."""
     run = command.callback
     assert run is not None
