@@ -41,7 +41,7 @@ class Samples:
 
     @classmethod
     def of_images(cls, name: str, files: Iterable[bytes], labels: Array | None = None) -> Samples:
-        return cls({name: np.fromiter(files, object)}, labels, batched=False, encoded=True)
+        return cls({name: np.fromiter(files, object)}, labels, most_at_once=1, encoded=True)
 
     def __len__(self) -> int:
         return len(next(iter(self.arrays.values()))) if self.arrays else 1

@@ -15,7 +15,7 @@ from mamdeploy.errors import UsageError
 from mamdeploy.graph import TensorSpec, dims
 from mamdeploy.images.folder import ImageFolder
 from mamdeploy.images.preprocessing import UNIT_SCALE, Preprocessing
-from mamdeploy.runtime.generate import Shapes, generate_samples
+from mamdeploy.runtime.generate import Shapes, generate_samples, in_shapes
 from mamdeploy.runtime.runner import Runner, input_specs, takes_images
 
 
@@ -58,9 +58,10 @@ class Artifact(ABC):
 
     def samples(self, data: DataSource | None, shapes: Shapes | None, count: int, at_least: int = 1) -> Samples:
         """Real samples if there are any, else about `count` generated ones."""
-        if shapes and data is not None:
-            raise UsageError("give either data or shapes: the data already fixes every axis")
-        samples = (None if shapes else self.read_samples(data)) or self._generate(shapes, count, at_least)
+        if (samples := self.read_samples(data)) is None:
+            samples = self._generate(shapes, count, at_least)
+        elif shapes:
+            samples = in_shapes(samples, self.model, shapes)
         if not samples.encoded:
             return samples
         # Timing stacks its inputs, and decoders ignore what follows an image.

@@ -6,7 +6,7 @@ import numpy as np
 import onnx.parser
 import onnx_ir as ir
 
-from mamdeploy.graph import add_constant, tidy
+from mamdeploy.graph import add_constant, dims, tidy
 from mamdeploy.images.decoding import DECODER, DECODER_DOMAIN
 from mamdeploy.images.preprocessing import ImageInput
 
@@ -70,13 +70,12 @@ _GREY = """
 def image_front(target: ImageInput, opset: int) -> ir.Graph:
     """Its input has the name of the model's, and its other values are named `image.*`."""
     settings = target.preprocessing
-    order = "[2, 1, 0]" if settings.bgr else "[0, 1, 2]"
     text = f"""front (uint8[bytes] content) => (prepared) {{
         {_DECODE}
         {_CROP if settings.crop else "cropped = Identity (rgb)"}
         {_RESIZE}
         colour = Cast <to = {_INT32}> (flat)
-        {_GREY if target.channels == 1 else f"order = Constant <value_ints = {order}> () levels = Gather (colour, order)"}
+        {_GREY if target.channels == 1 else "levels = Gather (colour, order)"}
         values = GatherElements <axis = 1> (table, levels)
         arranged = {"Transpose" if target.channels_last else "Identity"} (values)
         prepared = Reshape (arranged, shape)
@@ -88,6 +87,7 @@ def image_front(target: ImageInput, opset: int) -> ir.Graph:
         size=np.int64([target.height, target.width]),
         crop=np.float64(settings.crop or 1),
         resized_shape=np.int64([1, 3, target.height, target.width]),
+        order=np.int64([2, 1, 0] if settings.bgr else [0, 1, 2]),
         luma=np.int32([[19595], [38470], [7471]]),
         half_unit=np.int32(1 << 15),
         unit=np.int32(1 << 16),
@@ -119,6 +119,10 @@ def with_image_front(model: ir.Model, target: ImageInput) -> ir.Model:
     front.remove(nodes)
     graph.inputs[0].replace_all_uses_with(prepared, replace_graph_outputs=True)
     graph.inputs[0] = content
+    batch = (target.spec.shape or [None])[0]
+    for output in graph.outputs:
+        if batch and (shape := dims(output)) and shape[0] == batch:
+            output.shape = ir.Shape([1, *shape[1:]])
     if len(graph):
         graph.insert_before(graph[0], nodes)
     else:

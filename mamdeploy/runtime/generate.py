@@ -38,11 +38,10 @@ _NEEDS_POSITIVE = {"Acos", "Asin", "Atanh", "Log", "Reciprocal", "Sqrt"}
 def generate_samples(model: ir.Model, count: int, shapes: Shapes | None = None, at_least: int = 1) -> Samples:
     """`count` samples, or fewer of large ones but `at_least` so many. `shapes` fixes dynamic axes by input."""
     specs = input_specs(model)
+    named_axes = _check_shapes(model, shapes or {})
     if takes_images(model):
-        if shapes:
-            raise UsageError(f"input {specs[0].name!r} takes the bytes of an image, so it has no shape to give")
         return replace(Samples.of_images(specs[0].name, generate_images(min(count, _MOST_IMAGES))), generated=True)
-    sizes = _input_shapes(specs, shapes or {})
+    sizes = [_input_shape(spec, shapes or {}, named_axes) for spec in specs]
     given = {size for shape in (shapes or {}).values() for size in shape[:1]}
     batched = has_sample_axis(specs) and len(given) <= 1
     sample_shapes = [shape[1:] if batched else shape for shape in sizes]
@@ -58,6 +57,21 @@ def generate_samples(model: ir.Model, count: int, shapes: Shapes | None = None, 
         for spec, value, shape in zip(specs, model.graph.inputs, sample_shapes, strict=True)
     }
     return Samples(arrays, batched=batched, generated=True, most_at_once=min(given, default=None))
+
+
+def in_shapes(samples: Samples, model: ir.Model, shapes: Shapes) -> Samples:
+    """Real `samples`, to be fed in calls of these shapes. Those choose the batch, and must agree on the rest."""
+    _check_shapes(model, shapes)
+    for name, shape in shapes.items():
+        if (held := samples.arrays[name].shape[1:]) != tuple(shape[1:] if samples.batched else shape):
+            raise UsageError(
+                f"the shape given for {name!r} is {format_shape(shape)}, but each sample is {format_shape(held)}"
+            )
+    if not samples.batched:
+        return samples
+    if len(batches := {size for shape in shapes.values() for size in shape[:1]}) > 1:
+        raise UsageError(f"the inputs share their samples, but the shapes give batches of {sorted(batches)}")
+    return replace(samples, most_at_once=min(batches, default=None))
 
 
 def scaled_to_exercise(samples: Samples, runner: Runner, levels: str) -> Samples:
@@ -89,8 +103,11 @@ def has_sample_axis(specs: Sequence[TensorSpec]) -> bool:
     return one_batch and all(spec.has_sample_axis for spec in specs) and not first_axis_recurs(specs)
 
 
-def _input_shapes(specs: Sequence[TensorSpec], shapes: Shapes) -> list[tuple[int, ...]]:
-    by_name = {spec.name: spec for spec in specs}
+def _check_shapes(model: ir.Model, shapes: Shapes) -> dict[str, int]:
+    """Refuses shapes that the inputs cannot have, and gives the size of each named axis that they fix."""
+    by_name = {spec.name: spec for spec in input_specs(model)}
+    if shapes and takes_images(model):
+        raise UsageError(f"input {next(iter(by_name))!r} takes the bytes of an image, so it has no shape to give")
     named_axes: dict[str, int] = {}
     for name, shape in shapes.items():
         if name not in by_name:
@@ -102,15 +119,15 @@ def _input_shapes(specs: Sequence[TensorSpec], shapes: Shapes) -> list[tuple[int
         )
         if not fits:
             raise UsageError(f"input {name!r} is {format_shape(declared)}, which {format_shape(shape)} does not fit")
+    return named_axes
 
-    def resolve(spec: TensorSpec) -> tuple[int, ...]:
-        if spec.name in shapes:
-            return tuple(shapes[spec.name])
-        if spec.shape is None:
-            raise UsageError(f"input {spec.name!r} has no shape; give --data, or --shape {spec.name}=1x...")
-        return tuple(dim if isinstance(dim, int) else named_axes.get(dim or "", DEFAULT_AXIS) for dim in spec.shape)
 
-    return [resolve(spec) for spec in specs]
+def _input_shape(spec: TensorSpec, shapes: Shapes, named_axes: Mapping[str, int]) -> tuple[int, ...]:
+    if spec.name in shapes:
+        return tuple(shapes[spec.name])
+    if spec.shape is None:
+        raise UsageError(f"input {spec.name!r} has no shape; give --data, or --shape {spec.name}=1x...")
+    return tuple(dim if isinstance(dim, int) else named_axes.get(dim or "", DEFAULT_AXIS) for dim in spec.shape)
 
 
 def _values(rng: np.random.Generator, value: ir.Value, shape: tuple[int, ...]) -> Array:

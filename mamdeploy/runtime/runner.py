@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from mamdeploy.data import Samples
-from mamdeploy.errors import DataError, ModelError
+from mamdeploy.errors import DataError, ModelError, UsageError
 from mamdeploy.graph import Array, TensorSpec, constant, describe, dims
 from mamdeploy.images.decoding import DECODER, DECODER_DOMAIN
 from mamdeploy.runtime.library import onnxruntime_errors, open_session
@@ -69,9 +69,7 @@ class Runner:
         """Our outputs among the results of a call on `batch`, with a sample axis and without those of the copies."""
         count, size = len(batch), fixed_batch(self.inputs)
         if not batch.batched:
-            # A model that decodes one image gives a batch of one.
-            has_axis = batch.encoded and all(results[name].shape[:1] == (1,) for name in self.outputs)
-            return {name: results[name] if has_axis else results[name][None] for name in self.outputs}
+            return {name: results[name][None] for name in self.outputs}
         if size in (None, count):
             return {name: results[name] for name in self.outputs}
         if any(results[name].shape[:1] != (size,) for name in self.outputs):
@@ -156,6 +154,8 @@ def fixed_batch(inputs: Sequence[TensorSpec]) -> int | None:
 def feeds_of(batch: Samples) -> dict[str, Array]:
     """What the model takes for one call on `batch`."""
     if batch.encoded:
+        if len(batch) != 1:
+            raise UsageError(f"a model that decodes images takes one at a time, not {len(batch)}")
         return {name: np.frombuffer(a[0].ljust(batch.padded_to, b"\0"), np.uint8) for name, a in batch.arrays.items()}
     return {name: np.asarray(a if batch.batched else a[0, ...], order="C") for name, a in batch.arrays.items()}
 

@@ -1,0 +1,109 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from images.pictures import COLOUR, echo, encoded, filled, noise, plain
+from numpy.testing import assert_allclose, assert_array_equal
+from support import saved
+
+import mamdeploy
+from mamdeploy.api.sources import Source
+from mamdeploy.cli import main
+from mamdeploy.errors import DataError, UsageError
+from mamdeploy.images.folder import ImageFolder
+from mamdeploy.images.preprocessing import Preprocessing
+
+LITTER = {".DS_Store": b"?", "Thumbs.db": b"?", "__MACOSX/a/._1.png": b"?", ".git/a.png": b"?"}
+
+
+@pytest.mark.parametrize(
+    ("names", "outputs", "order", "labels"),
+    [
+        (["dog/a", "cat/b", "cat/deep/a"], 2, [1, 2, 0], [0, 0, 1]),
+        (["10/a", "9/a", "2/10", "2/9"], 3, [3, 2, 1, 0], [0, 0, 1, 2]),
+        (["7/a", "3/a"], 10, [1, 0], [3, 7]),
+        (["dog/a", "cat/a"], 10, [1, 0], None),
+        (["b", "a"], 2, [1, 0], None),
+    ],
+)
+def test_order_and_labels(names, outputs, order, labels, tmp_path):
+    folder = filled(tmp_path, {f"{name}.PNG": b"" for name in names} | LITTER)
+    files, actual = ImageFolder(folder).contents(outputs)
+    assert files == [folder / f"{names[index]}.PNG" for index in order]
+    assert (actual if actual is None else actual.tolist()) == labels
+
+
+def test_an_empty_class_keeps_its_number(tmp_path):
+    filled(tmp_path, {"ant/notes.txt": b"", "bee/a.png": b""})
+    assert ImageFolder(tmp_path).contents(2)[1].tolist() == [1]
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (LITTER, "holds no images"),
+        ({"a.png": b"", "cat/a.png": b""}, "no class's folder"),
+        ({"a.heic": b"?"}, "a.heic"),
+    ],
+)
+def test_bad_folders(files, message, tmp_path):
+    with pytest.raises(DataError, match=message):
+        mamdeploy.run(echo("3,4,5", "uint8"), filled(tmp_path, files))
+
+
+def test_a_link_back_to_the_folder(tmp_path):
+    (filled(tmp_path, {"cat/a.png": b""}) / "cat" / "again").symlink_to(tmp_path)
+    with pytest.raises(DataError, match="links to a folder that holds it"):
+        ImageFolder(tmp_path).contents()
+
+
+def test_a_float_model_needs_a_scale_which_its_export_remembers(tmp_path):
+    folder, model = filled(tmp_path / "d", {"a.png": encoded(plain())}), saved(echo("2,2,3"), tmp_path / "m.onnx")
+
+    def command(*arguments):
+        return CliRunner().invoke(main, [*map(str, arguments), "--data", str(folder)])
+
+    refused = command("run", model, "-o", tmp_path / "y.npz", "--mean", "0.5")
+    assert refused.exit_code == 2 and "--scale 1/255" in refused.output
+    assert command("export", model, "-o", tmp_path / "out.onnx", "--scale", "1/127.5", "--mean", "1").exit_code == 0
+    assert command("run", tmp_path / "out.onnx", "-o", tmp_path / "y.npz").exit_code == 0
+    assert_allclose(np.load(tmp_path / "y.npz")["y"][0, 0, 0], np.divide(COLOUR, 127.5) - 1, rtol=1e-6)
+
+
+def test_every_command_with_data_has_the_options():
+    for command in main.commands.values():
+        names = {parameter.name for parameter in command.params}
+        assert ("data" in names) == ("scale" in names), command.name
+    result = CliRunner().invoke(main, ["benchmark", "zoo:fashion-mam", "--scale", "1"])
+    assert result.exit_code == 2 and "need a folder" in result.output
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [dict(scale=0), dict(scale=np.nan), dict(mean=(1, 2)), dict(std="1"), dict(crop=1.1), dict(size=(2.5, 2))],
+)
+def test_bad_settings(settings):
+    with pytest.raises(UsageError, match=f"{next(iter(settings))} must be"):
+        Preprocessing(**settings)
+
+
+@pytest.mark.parametrize("entry", mamdeploy.zoo().models, ids=lambda entry: entry.name)
+def test_a_folder_of_a_zoo_models_own_images_gives_its_own_data(entry, tmp_path):
+    source = Source.open(entry.name)
+    (expected,) = source.read_samples(None).take(slice(5)).arrays.values()
+    if expected.ndim != 4:
+        pytest.skip("it takes no images")
+    pixels = np.rint(expected * 255).astype(np.uint8).transpose(0, 2, 3, 1)
+    folder = filled(tmp_path, {f"{n}.png": encoded(x.squeeze()) for n, x in enumerate(pixels)})
+    assert_array_equal(*source.read_samples(folder).arrays.values(), expected, strict=True)
+
+
+def test_memory_does_not_grow_with_the_images_own_size(rng, tmp_path):
+    content, source = encoded(noise(rng, 200, 200)), Source.open(echo("3,4,5", "uint8"))
+    source.read_samples(filled(tmp_path, {f"{n}.png": content for n in range(40)}))
+    tracemalloc.start()
+    source.read_samples(tmp_path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10 * len(content)
