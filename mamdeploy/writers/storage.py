@@ -77,7 +77,7 @@ def _is_sequence(model: ir.Model, x: ir.Value) -> bool:
 
 
 def _is_smaller_sparse(weight: Array | ops.SparseMatrix, kept: int) -> bool:
-    neurons, inputs = weight.shape
+    neurons, inputs = map(int, weight.shape)
     if inputs > MOST_INPUTS:
         return False
     value_bytes, index_bytes = weight.dtype.itemsize, index_type(inputs - 1).itemsize
