@@ -73,7 +73,7 @@ def benchmark(
     if not models or not 0 < seconds <= 3600:
         raise UsageError("give at least one model, and between 0 and 3600 seconds")
     sources = [open_artifact(model, placement) for model in models]
-    if data is None and not shapes:
+    if data is None:
         data = _shared_data(sources)
     results: list[BenchmarkResult | TargetResult] = []
     for source in sources:

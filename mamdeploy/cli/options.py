@@ -37,7 +37,7 @@ shape_option = click.option(
     metavar="NAME=1x128",
     multiple=True,
     callback=_parse_shapes,
-    help="An input's shape, to fix its dynamic axes where there is no data. Repeatable.",
+    help="An input's shape, to fix its dynamic axes, such as the batch. Repeatable.",
 )
 
 score_choice = click.Choice(["magnitude", "selection", "gradient"])

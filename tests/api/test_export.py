@@ -114,7 +114,7 @@ def test_several_inputs_and_outputs_with_integers(rng, tmp_path):
     [
         (dict(shapes={"z": (1, 70)}), r"the model's inputs are \['x'\]"),
         (dict(shapes={"x": (1, 71)}), r"\[batch, 70\], which \[1, 71\] does not fit"),
-        (dict(shapes={"x": (1, 70)}, data=np.ones((2, 70))), "either data or shapes"),
+        (dict(shapes={"x": (1, 71)}, data=np.ones((2, 70))), r"which \[1, 71\] does not fit"),
         (dict(format="gif"), "format must be"),
     ],
 )
