@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import zipfile
-import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -124,7 +122,10 @@ def _read(source: DataSource, wanted: set[str]) -> Mapping[str, Array | None]:
             return {key: loaded[key] if key in wanted or len(loaded) == 1 else None for key in loaded}
     except OSError as error:
         raise DataError(f"cannot read {path}: {error.strerror or error}") from error
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except MemoryError as error:
+        raise DataError(f"cannot read {path}: {error}") from error
+    # NumPy passes on whatever the parsers of the archive and of the header raise.
+    except Exception as error:
         raise DataError(f"cannot read {path}: it is not a whole .npz or .npy file of numeric arrays") from error
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -15,6 +16,8 @@ from mamdeploy.errors import ModelError
 
 FILE_NAME = "mamdeploy.json"
 _VERSION = 1
+# Sizes in the C are 32 bits wide.
+_MOST_BYTES = (1 << 32) - 1
 _C_TYPES = {"float32": "float", **{name: f"{name}_t" for name in ("uint8", "int8", "int16", "int32", "int64")}}
 
 
@@ -88,28 +91,57 @@ class Manifest:
             fields = json.loads(path.read_bytes())
             if fields["version"] > _VERSION:
                 raise ModelError(f"{folder} is from a newer mamdeploy; upgrade to read it")
-            integer = fields["integer_entry"] and _entry(fields["integer_entry"])
-            files = dict(fields["files"])
-            return cls(_identifier(fields["prefix"]), str(fields["target"]), _entry(fields["entry"]), integer, files)
+            integer = None if fields["integer_entry"] is None else _entry(fields["integer_entry"])
+            files = {name: _text(digest) for name, digest in fields["files"].items()}
+            entry = _entry(fields["entry"])
+            if integer and _interface(integer) != _interface(entry):
+                raise ValueError("its two entries have different arguments")
+            return cls(_identifier(fields["prefix"]), _text(fields["target"]), entry, integer, files)
         except FileNotFoundError as error:
             raise ModelError(f"{folder} is not a C export: it has no {FILE_NAME}") from error
-        except (OSError, ValueError, TypeError, LookupError, RecursionError) as error:
+        except (OSError, ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
             raise ModelError(f"cannot read {path}: {error!r}; export the model again") from error
+
+
+def _interface(entry: Entry) -> object:
+    return [[(x.name, x.shape) for x in side] for side in (entry.inputs, entry.outputs)]
 
 
 def _entry(fields: Mapping[str, Any]) -> Entry:
     inputs, outputs = ([_argument(**argument) for argument in fields[role]] for role in ("inputs", "outputs"))
-    stages = [Stage(**stage) for stage in fields["stages"]]
-    function, arena = _identifier(fields["function"]), int(fields["arena_bytes"])
-    return Entry(function, inputs, outputs, arena, stages, tuple(fields["omitted"]))
+    if any(len({x.name for x in side}) < len(side) for side in (inputs, outputs)):
+        raise ValueError("two arguments share a name")
+    stages = [_stage(**stage) for stage in fields["stages"]]
+    function, arena = _identifier(fields["function"]), _count(fields["arena_bytes"], _MOST_BYTES)
+    return Entry(function, inputs, outputs, arena, stages, tuple(map(_text, fields["omitted"])))
+
+
+def _stage(name: str, kernel: str, encoding: str, **counts: int) -> Stage:
+    return Stage(*map(_text, (name, kernel, encoding)), **{key: _count(value) for key, value in counts.items()})
 
 
 def _argument(name: str, dtype: str, shape: Sequence[int], scale: Any, zero: Any) -> Argument:
     if dtype not in _C_TYPES:
         raise ValueError(f"unknown type {dtype}")
+    _count(math.prod(map(_count, shape)) * np.dtype(dtype).itemsize, _MOST_BYTES)
     if (scale, zero) != (None, None):
-        np.broadcast_to(np.array([scale, zero], float)[0], shape)
-    return Argument(str(name), dtype, tuple(map(int, shape)), scale, zero)
+        grid = np.array([scale, zero])
+        if dtype == "float32" or grid.dtype.kind not in "if" or not (np.isfinite(grid).all() and grid[0].all()):
+            raise ValueError(f"{name!r} has no valid scale and zero")
+        np.broadcast_to(grid[0], shape)
+    return Argument(_text(name), dtype, tuple(shape), scale, zero)
+
+
+def _count(value: object, most: int = 1 << 62) -> int:
+    if type(value) is not int or not 0 <= value <= most:
+        raise ValueError(f"{value!r:.40} is not a count of up to {most:,}")
+    return value
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError(f"{value!r:.40} is not text")
+    return value
 
 
 def _identifier(text: str) -> str:

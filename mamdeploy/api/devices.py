@@ -11,7 +11,7 @@ import numpy as np
 
 from mamdeploy.api.artifacts import Opaque, outline
 from mamdeploy.data import Samples
-from mamdeploy.errors import UsageError
+from mamdeploy.errors import ModelError, UsageError
 from mamdeploy.graph import Array, TensorSpec
 from mamdeploy.manifest import Argument, Entry, Manifest
 from mamdeploy.runtime.mcu import Device, open_device
@@ -101,6 +101,8 @@ def folder_artifact(folder: Path, name: str) -> Opaque:
     """It tells only how to feed the folder; a device runs it."""
     manifest = Manifest.read(folder)
     entry, files = manifest.entry, {folder / file for file in manifest.files}
+    if not entry.outputs:
+        raise ModelError(f"the manifest of {folder} lists no outputs; export the model again")
     model = outline(specs(entry.inputs), specs(entry.outputs))
     size = sum(stage.constant_bytes for stage in entry.stages)
     return Opaque(name, folder, model, None, files, size, _interface(entry, name))

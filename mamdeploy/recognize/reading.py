@@ -105,11 +105,20 @@ def _check_names(graph: onnx.GraphProto, outer: ChainMap[str, None]) -> None:
         for attribute in node.attribute:
             if not attribute.type:
                 raise ModelError(f"the attribute {attribute.name!r} of a {node.op_type} node has no type")
+            if attribute.type == attribute.TENSOR and not attribute.t.data_type:
+                raise ModelError(f"the attribute {attribute.name!r} of a {node.op_type} node holds no tensor")
+            if attribute.type in (attribute.GRAPH, attribute.GRAPHS) and not _takes_graphs(node):
+                raise ModelError(f"the attribute {attribute.name!r} of a {node.op_type} node cannot be a graph")
             for subgraph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
                 _check_names(subgraph, defined)
     for output in graph.output:
         if output.name not in defined.maps[0]:
             raise ModelError(f"graph {graph.name!r} has the output {output.name!r}, which nothing defines")
+
+
+def _takes_graphs(node: onnx.NodeProto) -> bool:
+    is_standard = node.domain in ("", "ai.onnx") and onnx.defs.has(node.op_type)
+    return not is_standard or node.op_type in ("If", "Loop", "Scan", "SequenceMap")
 
 
 def _check_text(names: Iterable[object]) -> None:

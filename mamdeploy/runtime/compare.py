@@ -189,7 +189,8 @@ class Classes:
         return classes if classes.of(samples) is not None or normalised else None
 
     def predict(self, scores: Array) -> Array:
-        return np.asarray(scores.reshape(-1, self.count).argmax(axis=1))
+        # By the scores' own shape, since runtimes do not hold a model to the one that it declares.
+        return np.asarray(scores.reshape(-1, math.prod(scores.shape[1:]) or 1).argmax(axis=1))
 
     def of(self, samples: Samples) -> Array | None:
         """Each sample's class, from indices or one-hot rows. None for regression targets, or without labels."""
