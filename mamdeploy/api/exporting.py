@@ -19,6 +19,7 @@ from mamdeploy.api.image_export import ImageExport, ImagesReport
 from mamdeploy.api.inspection import LayerSummary, summarize_layers
 from mamdeploy.api.sources import CHECKED_SAMPLES, ModelSource, Source, data_files
 from mamdeploy.api.tflite_export import TfliteReport, write_verified_tflite
+from mamdeploy.api.tflite_source import SourceCheck
 from mamdeploy.api.verification import affordable, verify
 from mamdeploy.compress import Compression, Metric, Probe, Progress, Settings, compress, parse_share
 from mamdeploy.data import DataSource, Samples
@@ -28,6 +29,7 @@ from mamdeploy.files import staged, temporary_path
 from mamdeploy.folders import staged_folder
 from mamdeploy.images.preprocessing import Preprocessing
 from mamdeploy.recognize import Skipped, recognize
+from mamdeploy.recognize.tflite.ports import port_grids
 from mamdeploy.runtime.compare import Classes, Comparison, compare
 from mamdeploy.runtime.generate import Shapes
 from mamdeploy.runtime.library import instruction_set
@@ -60,6 +62,8 @@ class ExportReport:
     c: CReport | None = None
     tflite: TfliteReport | None = None
     images: ImagesReport | None = None
+    # For a TFLite source; its comparison is `verification`.
+    tflite_source: SourceCheck | None = None
 
 
 def export(
@@ -112,6 +116,8 @@ def export(
     samples = source.samples(front.data, shapes, CHECKED_SAMPLES)
     outdated = weights_files(path)
     with (staged_folder if format == "c" else staged)(path, [*source.files, *data_files(data)]) as draft:
+        if source.tflite:
+            source.tflite.check(samples)
         skipped = recognize(source.model)
         graph, compression, samples = compress(source.model, settings, Probe(drafts.load, progress), samples)
         source = replace(source, model=graph)
@@ -130,15 +136,17 @@ def export(
                 written = _with_c(written, job.write(draft))
             else:
                 written = _with_tflite(written, source, plan, draft, samples, settings)
+        if origin := _against_tflite(source, written.runner, samples, settings):
+            written = replace(written, verification=origin.comparison)
         if decoding := front.rewrite(draft, graph, written.runner):
             written = replace(written, after=replace(written.after, bytes=drafts.written_bytes(draft)))
-        before = Footprint(source.bytes, drafts.latency(source.runner(), samples))
+        before = Footprint(source.bytes, _source_latency(source, samples))
     for file in outdated - weights_files(path) - {file.resolve() for file in source.files}:
         with suppress(OSError):
             file.unlink()
     kernel = instruction_set() if format == "onnx" and ops.custom_nodes(graph) else None
     facts = summarize_layers(graph), skipped, compression, written.verification, written.c, written.tflite
-    return ExportReport(source.name, os.fspath(output), format, before, written.after, kernel, *facts, decoding)
+    return ExportReport(source.name, os.fspath(output), format, before, written.after, kernel, *facts, decoding, origin)
 
 
 @dataclass(frozen=True)
@@ -167,14 +175,33 @@ def _with_tflite(
     twin: _Written, source: Source, plan: Plan, path: Path, samples: Samples, settings: Settings
 ) -> _Written:
     few = affordable(source, samples)
-    report, runner = write_verified_tflite(plan, path, twin.runner, few)
+    report, runner = write_verified_tflite(plan, path, twin.runner, few, port_grids(source.model))
     verification = twin.verification
     if not report.check.equal:
         measured = few if settings.lossless or samples.generated else samples
         verification = compare(source.reference(), runner, measured, Classes.find(source.model, measured))
+    after = Footprint(path.stat().st_size, _tflite_latency(path, runner, few))
+    return _Written(runner, verification, after, tflite=report)
+
+
+def _tflite_latency(path: Path, runner: Runner, samples: Samples) -> float:
     size = (samples.batched and fixed_batch(runner.inputs)) or 1
-    timing = measure(path, runner.name, rotating_feeds(few, size), 1, False, drafts.TIMING_SECONDS)
-    return _Written(runner, verification, Footprint(path.stat().st_size, timing.median_us), tflite=report)
+    return measure(path, runner.name, rotating_feeds(samples, size), 1, False, drafts.TIMING_SECONDS).median_us
+
+
+def _source_latency(source: Source, samples: Samples) -> float:
+    if source.tflite:
+        return _tflite_latency(source.tflite.path, source.interface, affordable(source, samples))
+    return drafts.latency(source.runner(), samples)
+
+
+def _against_tflite(source: Source, written: Runner, samples: Samples, settings: Settings) -> SourceCheck | None:
+    """The checks so far went op by op. This measures what their roundings add up to."""
+    if source.tflite is None:
+        return None
+    measured = affordable(source, samples) if settings.lossless or samples.generated else samples
+    check = source.tflite.compare(written, measured, Classes.find(source.model, measured))
+    return replace(check, comparison=check.comparison.as_near_ties()) if settings.lossless else check
 
 
 def _from_module(model: ModelSource | Module, example_input: Any) -> ModelSource:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from mamdeploy.api.conformance import agreement
 from mamdeploy.data import Samples
 from mamdeploy.errors import VerificationError
+from mamdeploy.recognize.tflite.ports import PortGrid
 from mamdeploy.runtime.compare import Comparison
 from mamdeploy.runtime.runner import Runner
 from mamdeploy.runtime.tflite import open_tflite, runtime_name
@@ -31,9 +32,14 @@ class TfliteReport:
     exact: bool
 
 
-def write_verified_tflite(plan: Plan, path: Path, expected: Runner, samples: Samples) -> tuple[TfliteReport, Runner]:
+def write_verified_tflite(
+    plan: Plan, path: Path, expected: Runner, samples: Samples, grids: Mapping[str, PortGrid]
+) -> tuple[TfliteReport, Runner]:
+    """`grids` are those of the source's inputs and outputs, which users' code reads from the file."""
     facts = write_tflite(plan, path)
     runner = open_tflite(path, "the exported model")
+    if changed := [name for name, grid in grids.items() if runner.quantization.get(name) != grid]:
+        raise VerificationError(f"the export would change the scale of {changed[0]!r}; nothing was written")
     result = agreement(expected, runner, samples, "tipping" if rounding(plan) == "tipping" else "rounded")
     if result.fault and (facts.exact or not result.comparison.relative_error <= _ERROR_OF_INT8_OPS):
         raise VerificationError(f"the export is wrong in {runtime_name()}: {result.fault}; nothing was written")

@@ -8,7 +8,7 @@ by quantising the input.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -97,7 +97,7 @@ class TfliteOrigin:
                         )
 
     def compare(self, candidate: Runner, samples: Samples, classes: Classes | None) -> SourceCheck:
-        reference = self.runner()
+        reference = replace(self.runner(), inputs=candidate.inputs)
         batches = samples.batches(candidate.batch_size(samples))
         pairs = [(reference.run(batch), candidate.run(batch)) for batch in batches]
         comparison, steps = compare_outputs(reference.outputs, pairs, samples, classes), []

@@ -7,7 +7,7 @@ from pathlib import Path
 from mamdeploy.api.artifacts import Artifact
 from mamdeploy.api.conformance import agreement, plan_for
 from mamdeploy.api.devices import Placement, affordable_calls, calls_of, device_runner
-from mamdeploy.api.opening import as_c, open_artifact, placement_of
+from mamdeploy.api.opening import TfliteFile, as_c, open_artifact, placement_of
 from mamdeploy.api.segments import find_cuts, first_fault, source_for
 from mamdeploy.api.sources import CHECKED_SAMPLES, ModelSource, Source
 from mamdeploy.api.verification import affordable
@@ -18,8 +18,10 @@ from mamdeploy.manifest import Manifest
 from mamdeploy.recognize import recognize
 from mamdeploy.runtime.compare import Classes, Comparison, compare, unequal
 from mamdeploy.runtime.generate import Shapes
-from mamdeploy.runtime.runner import input_specs
+from mamdeploy.runtime.runner import Runner, input_specs
 from mamdeploy.writers.plan.rounding import Rounding, rounding
+
+_OP_BY_OP = "equal op by op, up to the rounding of TFLite's kernels"
 
 
 @dataclass(frozen=True)
@@ -51,11 +53,16 @@ def validate(
         raise UsageError(f"the error to allow must be 0 or more, not {max_error}")
     placement = Placement.of(target, port, compiler)
     expected, actual = open_artifact(reference), open_artifact(candidate, placement)
+    if isinstance(expected, TfliteFile) and not isinstance(actual, TfliteFile):
+        expected = _readable(expected) or expected
     _require_same_interface(expected, actual)
     if data is None and not shapes:
         data = expected.own_data or actual.own_data
     samples = expected.samples(data, shapes, CHECKED_SAMPLES)
     classes, fault, verdict = Classes.find(expected.model, samples), None, "equal up to float rounding"
+    origin = expected.tflite if isinstance(expected, Source) else None
+    if origin:
+        origin.check(samples)
     with ExitStack() as stack:
         runner = expected.reference()
         if expected.file.is_dir():
@@ -64,19 +71,30 @@ def validate(
             folder = stack.enter_context(as_c(actual, placement, samples, shapes))
             with placement.open(folder) as device:
                 allowed = _allowed_rounding(expected, samples, shapes)
-                result = agreement(runner, device_runner(device, actual.name), samples, allowed, classes)
+                on_device = device_runner(device, actual.name)
+                result = agreement(runner, on_device, samples, allowed, classes)
+                check = origin and origin.compare(on_device, samples, classes)
             comparison, fault = result.comparison, result.fault
-            verdict = "the same bits" if result.same_bits else verdict
+            verdict = "the same bits" if result.same_bits and not origin else verdict
             if integer_fault := _integer_fault(folder, placement, samples):
                 return ValidateReport(expected.name, actual.name, False, integer_fault, comparison)
         elif isinstance(expected, Source) and isinstance(actual, Source):
             comparison = compare(runner, actual.reference(), samples, classes)
             if max_error is None and not (fault := _find_fault(expected, actual, samples, comparison)):
                 comparison = comparison.as_near_ties()
+            check = origin and origin.compare(actual.reference(), samples, classes)
         else:
-            allowed = _allowed_rounding(expected, samples, shapes)
+            allowed, check = _allowed_rounding(expected, samples, shapes), None
             result = agreement(runner, actual.reference(), samples, allowed, classes)
             comparison, fault = result.comparison, result.fault
+            if fault and max_error is None and (translated := _translated(actual, samples)):
+                fault = (
+                    agreement(_translated(expected, samples) or runner, translated, samples, allowed).fault and fault
+                )
+                comparison, verdict = comparison if fault else comparison.as_near_ties(), _OP_BY_OP
+    if check:
+        comparison = check.comparison if fault or max_error is not None else check.comparison.as_near_ties()
+        verdict = verdict if check.comparison.equal else _OP_BY_OP
     if max_error is None:
         return ValidateReport(expected.name, actual.name, fault is None, fault or verdict, comparison)
     passed = comparison.relative_error <= max_error
@@ -84,11 +102,29 @@ def validate(
     return ValidateReport(expected.name, actual.name, passed, verdict, comparison)
 
 
+def _readable(file: TfliteFile) -> Source | None:
+    """A file with ops that only LiteRT knows can still be compared by its outputs."""
+    try:
+        return Source.open(file.file)
+    except ModelError:
+        return None
+
+
+def _translated(artifact: Artifact, samples: Samples) -> Runner | None:
+    """A TFLite file's ops with exact rounding, once each is known to be within a step of LiteRT's."""
+    source = _readable(artifact) if isinstance(artifact, TfliteFile) else None
+    if source is None or source.tflite is None:
+        return None
+    source.tflite.check(samples)
+    return source.reference()
+
+
 def _allowed_rounding(reference: Artifact, samples: Samples, shapes: Shapes | None) -> Rounding:
     """C and TFLite cannot be cut into segments, so the reference's layers tell whether near ties can occur."""
-    if not isinstance(reference, Source):
+    source = _readable(reference) if isinstance(reference, TfliteFile) else reference
+    if not isinstance(source, Source):
         return "rounded"
-    graph = reference.model.clone()
+    graph = source.model.clone()
     recognize(graph)
     try:
         return "tipping" if rounding(plan_for(graph, samples, shapes)) == "tipping" else "rounded"

@@ -61,14 +61,53 @@ def transpose(draft: Draft, op: Operator) -> None:
     draft.put(op.outputs[0], draft.node("Transpose", draft.raw(x, first), perm=axes))
 
 
+def _zero(tensor: Tensor) -> Array:
+    return tensor.scaling.zeros.reshape(()) if tensor.scaling else np.zeros((), tensor.dtype)
+
+
 def pad(draft: Draft, op: Operator) -> None:
     x, widths, *value = op.inputs
     first, pads = draft.is_first([x]), draft.known(widths).reshape(len(x.shape), 2)
-    fill = draft.known(value[0]) if value else x.scaling.zeros if x.scaling else np.zeros(1, x.dtype)
+    fill = draft.known(value[0]).reshape(()) if value else _zero(x)
     amounts = int64((pads[list(CHANNELS_FIRST)] if first else pads).T)
     if (amounts < 0).any():
         raise ValueError("it pads by a negative amount")
-    draft.put(op.outputs[0], draft.node("Pad", draft.raw(x, first), amounts, fill.reshape(())), first)
+    draft.put(op.outputs[0], draft.node("Pad", draft.raw(x, first), amounts, fill), first)
+
+
+def _blocks(draft: Draft, op: Operator, whole: Tensor) -> tuple[list[int], Array, list[int], list[int]]:
+    """For SPACE_TO_BATCH_ND and back, between which Keras puts a dilated convolution.
+
+    The `whole` tensor's padded sizes after the batch, its margins, its shape with each blocked axis split in two, and
+    the order of those axes that brings the blocks to the front.
+    """
+    blocks, margins = (draft.known(tensor) for tensor in op.inputs[1:])
+    count, widths = len(blocks), np.zeros((len(whole.shape), 2), np.int64)
+    widths[1 : count + 1] = margins
+    _, *sizes = (np.array(whole.signature) + widths.sum(axis=1)).tolist()
+    if min(*whole.signature[1:], *blocks) < 1 or widths.min() < 0 or np.mod(sizes[:count], blocks).any():
+        raise ValueError("its blocks do not fit its input, or that has a dynamic size")
+    pairs = (part for size, block in zip(sizes, blocks.tolist(), strict=False) for part in (size // block, block))
+    split = [-1, *pairs, *sizes[count:]]
+    order = [*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count, 2), *range(2 * count + 1, len(split))]
+    return sizes, widths, split, order
+
+
+def space_to_batch(draft: Draft, op: Operator) -> None:
+    x, (y,) = op.inputs[0], op.outputs
+    _, widths, split, order = _blocks(draft, op, x)
+    padded = draft.node("Pad", draft.raw(x), int64(widths.T), _zero(x))
+    moved = draft.node("Transpose", draft.node("Reshape", padded, int64(split)), perm=order)
+    draft.put(y, draft.node("Reshape", moved, int64([-1, *(split[axis] for axis in order[order.index(0) + 1 :])])))
+
+
+def batch_to_space(draft: Draft, op: Operator) -> None:
+    x, (y,) = op.inputs[0], op.outputs
+    sizes, widths, split, order = _blocks(draft, op, y)
+    parts = draft.node("Reshape", draft.raw(x), int64([split[axis] for axis in order]))
+    whole = draft.node("Reshape", draft.node("Transpose", parts, perm=np.argsort(order).tolist()), int64([-1, *sizes]))
+    ends, axes = int64(sizes) - widths[1:, 1], int64(range(1, len(y.shape)))
+    draft.put(y, draft.node("Slice", whole, widths[1:, 0], ends, axes) if widths.any() else whole)
 
 
 def concatenate(draft: Draft, op: Operator) -> None:
@@ -165,6 +204,7 @@ def shape(draft: Draft, op: Operator) -> None:
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("PAD", "PADV2"), pad),
     **dict.fromkeys(("SPLIT", "SPLIT_V"), split),
+    "BATCH_TO_SPACE_ND": batch_to_space,
     "CONCATENATION": concatenate,
     "EXPAND_DIMS": expand_dims,
     "GATHER": gather,
@@ -172,6 +212,7 @@ RULES: dict[str, Rule] = {
     "RESHAPE": reshape,
     "SHAPE": shape,
     "SLICE": slice_,
+    "SPACE_TO_BATCH_ND": space_to_batch,
     "SQUEEZE": squeeze,
     "STRIDED_SLICE": strided_slice,
     "TRANSPOSE": transpose,

@@ -9,9 +9,7 @@ from mamdeploy.recognize.tflite.parsing import Operator, Tensor
 
 _LAYERS = {"BATCH_MATMUL": "dense", "CONV_2D": "conv", "DEPTHWISE_CONV_2D": "depthwise", "FULLY_CONNECTED": "dense"}
 # TensorFlow names a tensor after all the ops that were fused into it: "model/relu/Relu;model/fc1/MatMul".
-_WEIGHTED = re.compile(
-    r"(?:^|[/;])([\w-]{1,40})/(?:MatMul|Tensordot|[Cc]onv[12][Dd]|convolution|depthwise|separable_conv|BiasAdd)"
-)
+_WEIGHTED = re.compile(r"/([\w-]{1,40})/(?:MatMul|Tensordot|[Cc]onv[12][Dd]|convolution|depthwise|separable|BiasAdd)")
 
 
 def op_name(op: Operator) -> str:

@@ -16,7 +16,7 @@ from mamdeploy.recognize.tflite.sparsity import densified
 from mamdeploy.recognize.tflite.tables import CORRUPT, Flatbuffer, Table
 
 BYTES = ("int8", "uint8")
-_READ_TYPES = (*BYTES, "float32", "float16", "int32", "int64", "bool")
+_READ_TYPES = (*BYTES, "float32", "float16", "int16", "int32", "int64", "bool")
 _MOST_ELEMENTS = 1 << 28
 _HIGHEST_RANK = 8
 
@@ -138,7 +138,8 @@ def _options(kind: str, operator: Table) -> dict[str, Any]:
 def _tensor(index: int, table: Table, buffers: Sequence[Table]) -> Tensor:
     name, dtype, shape = table.text(3), _pick(schema.TYPES, table.number(1, "i1")), table.integers(0)
     signature = table.integers(7) or shape
-    if dtype not in _READ_TYPES:
+    quantization = table.table(4)
+    if dtype not in _READ_TYPES or (dtype == "int16" and quantization and quantization.array(2, "<f4").size):
         raise ModelError(f"tensor {name!r} is {dtype}, which mamdeploy cannot read; convert to float32 or int8")
     if table.number(5, "u1") or table.number(10, "<u4"):
         raise ModelError(f"tensor {name!r} is a variable or lies in another file, which mamdeploy cannot read")
@@ -149,7 +150,7 @@ def _tensor(index: int, table: Table, buffers: Sequence[Table]) -> Tensor:
         raise ModelError(f"tensor {name!r} has shape {list(shape)}; the limit is {_MOST_ELEMENTS:,} values")
     try:
         data = _data(table, _pick(buffers, table.number(2, "<u4")), np.dtype(dtype), shape)
-        scaling = _scaling(table.table(4), dtype, shape, data is not None) if dtype in BYTES else None
+        scaling = _scaling(quantization, dtype, shape, data is not None) if dtype in BYTES else None
     except (ValueError, LookupError) as error:
         raise ModelError(f"tensor {name!r} cannot be read: {error}") from error
     return Tensor(index, name, dtype, shape, signature, scaling, data)
