@@ -15,6 +15,7 @@ from mamdeploy.api.exporting import export
 from mamdeploy.api.inspection import LayerSummary
 from mamdeploy.api.sources import ModelSource, Source, data_files
 from mamdeploy.compress import Probe, Progress, parse_share
+from mamdeploy.compress.dequantization import dequantize
 from mamdeploy.compress.tail import Tail, find_tail
 from mamdeploy.compress.tail_rows import TailFunction, row_classes, row_targets, trunk_rows
 from mamdeploy.compress.targets import matching_layers
@@ -89,7 +90,10 @@ def convert(
         raise UsageError("convert needs real samples to train on; give them with --data")
     training, held_out = _split(samples, seed)
     with staged(target, [*source.files, *data_files(data)]) as draft:
-        graph = _float_graph(source)
+        graph = source.model
+        recognize(graph)
+        reference = probe.load(graph)
+        dequantize(graph)
         # Wrong labels are refused before any work.
         Classes.find(graph, samples)
         tail, converted, pruned = _choose(find_tail(graph, "convert"), graph, layers)
@@ -98,7 +102,7 @@ def convert(
 
         original, rows = TailFunction(graph, tail, probe), trunk_rows(graph, tail, probe, training)
         labels = row_classes(graph, tail, training, len(rows)), row_targets(tail, training, len(rows))
-        lessons, reference = Lessons(original, rows, *labels), probe.load(graph)
+        lessons = Lessons(original, rows, *labels)
         retrain(graph, original, lessons, rows, plan, probe)
 
         trained = ops.find_layers(graph)
@@ -147,12 +151,6 @@ def _check(target: Path, to: str, keep: float | None, epochs: int | None, seed: 
         raise UsageError(f"--epochs must be a whole number, 1 or more, not {epochs}")
     if not (isinstance(seed, int) and 0 <= seed < 1 << 64):
         raise UsageError(f"--seed must be a whole number from 0 to 2^64 - 1, not {seed}")
-
-
-def _float_graph(source: Source) -> ir.Model:
-    """The graph to retrain. `find_tail` refuses int8 layers, so they would have to be made float here."""
-    recognize(source.model)
-    return source.model
 
 
 def _split(samples: Samples, seed: int) -> tuple[Samples, Samples]:

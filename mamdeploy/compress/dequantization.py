@@ -7,6 +7,7 @@ where it tells them, and any others give the same function.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -46,24 +47,35 @@ class Scales:
 def dequantize(model: ir.Model) -> dict[str, Scales]:
     """Change a recognised `model` in place. Gives what `requantize` needs, by layer name."""
     layers = [placed for placed in ops.find_layers(model) if placed.layer.quantization and can_watch(model, placed)]
-    steps, scales, entries = _Steps(model), {}, []
+    steps, scales = _Steps(model), {}
     for placed in layers:
         given = placed.layer.quantization
         assert given is not None
         x = Grid(steps.of(placed.x), given.x_zero)
         y = None if given.y_zero is None else Grid(steps.of(placed.y), given.y_zero)
-        scales[placed.name] = Scales(x, y, placed.layer)
         real = Int8Writer(model, placed.nodes[0], placed.name).dequantize(placed.x, x)
-        entries.append(real)
+        # The first layer's input keeps its quantiser.
+        if placed is not layers[0] and (skipped := _without_rounding(model, real)):
+            real = skipped
+        else:
+            # onnxruntime would quantise the weights of a float layer between DequantizeLinear and QuantizeLinear.
+            real = _saturated(model, placed.nodes[0], real, x)
         new = ops.replace_layer(model, placed, _float_layer(placed.layer, x, y), x=real)
+        scales[new.nodes[0]] = Scales(x, y, placed.layer)
         if y:
-            _convert_result(model, new, y)
-    # The first layer's input keeps its quantiser.
-    for real in entries[1:]:
-        _skip_rounding(model, real)
+            for reader in _convert_result(model, new, y).consumers():
+                if clipped := _without_rounding(model, reader.outputs[0]):
+                    replace_value(reader.outputs[0], clipped)
     if _widen_weights(model) or layers:
         tidy(model)
-    return scales
+    names = {placed.nodes[0]: placed.name for placed in ops.find_layers(model)} if scales else {}
+    return _by_name(names, scales)
+
+
+def _by_name(names: Mapping[ir.Node, str], scales: Mapping[ir.Node, Scales]) -> dict[str, Scales]:
+    """Names outlast pruning. Layers that share one are left out, and so stay float32."""
+    counts = Counter(names.values())
+    return {name: scales[node] for node, name in names.items() if node in scales and counts[name] == 1}
 
 
 class _Steps:
@@ -97,12 +109,9 @@ def _float_layer(layer: ops.Layer, x: Grid, y: Grid | None) -> ops.Layer:
     weight = (layer.dense() * (units / x.step)[:, None]).astype(np.float32)
     high = low = None
     if layer.kind == "mam":
-        limits = np.iinfo(np.int16)
-        high, low = layer.starts()
-        high, low = (
-            np.where(high == limits.min, -np.inf, high * units),
-            np.where(low == limits.max, np.inf, low * units),
-        )
+        limits, (high, low) = np.iinfo(np.int16), layer.starts()
+        high, low = np.where(high == limits.min, -np.inf, high), np.where(low == limits.max, np.inf, low)
+        high, low = (np.where(units == 0, 0, start) * units for start in (high, low))
         # A negative scale turns the largest product into the smallest.
         high, low = (np.where(units < 0, b, a).astype(np.float32) for a, b in ((high, low), (low, high)))
     # A grid that starts at 0 rectifies.
@@ -124,20 +133,23 @@ def _convert_result(model: ir.Model, placed: ops.PlacedLayer, grid: Grid) -> ir.
     return converted
 
 
-def _skip_rounding(model: ir.Model, real: ir.Value) -> None:
-    """Where `real` is a float tensor quantised and dequantised again, only saturate."""
+def _without_rounding(model: ir.Model, real: ir.Value) -> ir.Value | None:
+    """If `real` is a float tensor quantised and dequantised again, that tensor only saturated."""
     dequantizer = real.producer()
-    assert dequantizer is not None
-    quantizer, grid = data_input(dequantizer).producer(), activation_grid(dequantizer, "DequantizeLinear")
-    if quantizer is None or grid is None or activation_grid(quantizer, "QuantizeLinear") != grid:
-        return
-    if activation_grid(data_input(quantizer).producer(), "DequantizeLinear") is None:
-        bounds = [add_constant(model.graph, f"{quantizer.outputs[0].name}.bound", end) for end in _ends(grid)]
-        replace_value(real, insert_node(dequantizer, "Clip", [data_input(quantizer), *bounds]))
+    if dequantizer is None or (grid := activation_grid(dequantizer, "DequantizeLinear")) is None:
+        return None
+    quantizer = data_input(dequantizer).producer()
+    if quantizer is None or activation_grid(quantizer, "QuantizeLinear") != grid:
+        return None
+    x = data_input(quantizer)
+    return None if activation_grid(x.producer(), "DequantizeLinear") else _saturated(model, dequantizer, x, grid)
 
 
-def _ends(grid: Grid) -> Array:
-    return np.asarray((np.array([0, 255], np.float32) - grid.zero) * np.float32(grid.step))
+def _saturated(model: ir.Model, anchor: ir.Node, x: ir.Value, grid: Grid) -> ir.Value:
+    ends = (np.array([0, 255], np.float32) - grid.zero) * np.float32(grid.step)
+    y = insert_node(anchor, "Clip", [x, *(add_constant(model.graph, "saturation", end) for end in ends)])
+    y.type, y.shape = x.type, x.shape
+    return y
 
 
 def _widen_weights(model: ir.Model) -> bool:
@@ -183,7 +195,12 @@ def requantize(model: ir.Model, scales: Mapping[str, Scales]) -> None:
             new = ops.replace_layer(model, placed, layer, x=x)
             entries.append(x)
             if own.y:
-                entries += [node.outputs[0] for node in _convert_result(model, new, own.y).consumers()]
+                real = _convert_result(model, new, own.y)
+                clip = sole_reader(real, "Clip")
+                if clip and _unclipped(clip.outputs[0], own.y) is real:
+                    replace_value(clip.outputs[0], real)
+                    model.graph.remove(clip, safe=True)
+                entries += [node.outputs[0] for node in real.consumers()]
     for value in entries:
         _skip_floats(value)
     tidy(model)
@@ -199,24 +216,23 @@ def _unclipped(x: ir.Value, grid: Grid) -> ir.Value:
 def _skip_floats(value: ir.Value) -> None:
     """Where `value` is bytes dequantised and quantised again on one grid, use those bytes."""
     node = value.producer()
-    if node and value.dtype == ir.DataType.UINT8 and (grid := activation_grid(node, "QuantizeLinear")):
-        before = data_input(node).producer()
-        if (
-            before
-            and activation_grid(before, "DequantizeLinear") == grid
-            and (x := data_input(before)).dtype == value.dtype
-        ):
-            if not value.is_graph_output():
-                value.replace_all_uses_with(x)
-            elif x.producer() and not x.is_graph_output():
-                replace_value(value, x)
+    grid = activation_grid(node, "QuantizeLinear")
+    before = data_input(node).producer() if node and grid else None
+    if before and activation_grid(before, "DequantizeLinear") == grid and data_input(before).dtype == value.dtype:
+        if not value.is_graph_output():
+            value.replace_all_uses_with(data_input(before))
+        elif data_input(before).producer() and not data_input(before).is_graph_output():
+            replace_value(value, data_input(before))
 
 
 def _on_old_steps(layer: ops.Layer, own: Scales) -> ops.Layer | None:
-    """With the source's own scales, if its neurons are all there and its weights still fit."""
+    """With the source's own scales, if its weights still fit, and no neuron with a scale of its own is gone."""
     old = own.original
-    if old is None or old.quantization is None or layer.kind != "gemm" or layer.neurons != old.neurons:
+    if old is None or old.quantization is None or layer.kind != "gemm":
         return None
+    if layer.neurons != old.neurons and np.ptp(old.quantization.scale):
+        return None
+    old = replace(old, quantization=replace(old.quantization, scale=old.quantization.scale[: layer.neurons]))
     units = _units(old, own.y)
     with np.errstate(all="ignore"):
         weight, bias = np.rint(layer.dense() * (own.x.step / units)[:, None]), np.rint(layer.bias / units)
@@ -228,13 +244,25 @@ def _on_old_steps(layer: ops.Layer, own: Scales) -> ops.Layer | None:
     return replace(old, weight=whole, bias=bias.astype(np.int32))
 
 
+def _own_grid(x: ir.Value) -> Grid | None:
+    """That of the bytes which `x` was dequantised from."""
+    node = x.producer()
+    return activation_grid(data_input(node).producer() if node and node.op_type == "Clip" else node, "DequantizeLinear")
+
+
+def _clipped_grid(y: ir.Value) -> Grid | None:
+    clip = sole_reader(y, "Clip")
+    low, high = clip_bounds(clip) if clip and is_move(clip) else (0, 0)
+    return Grid.spanning(low, high) if low <= 0 <= high and 0 < high - low < np.inf else None
+
+
 def surrounding_scales(model: ir.Model, probe: Probe, samples: Samples) -> dict[str, Scales]:
     """For a model whose float32 layers read dequantised bytes, as `convert` leaves an int8 one. Else empty.
 
     A tensor that has a grid keeps it, and the others are calibrated.
     """
     layers = [placed for placed in ops.find_layers(model) if not placed.layer.quantization and can_watch(model, placed)]
-    grids = {placed.x: activation_grid(placed.x.producer(), "DequantizeLinear") for placed in layers}
+    grids = {placed.x: _own_grid(placed.x) for placed in layers}
     if not any(grids.values()):
         return {}
     loose = [placed for placed in layers if grids[placed.x] is None]
@@ -247,6 +275,7 @@ def surrounding_scales(model: ir.Model, probe: Probe, samples: Samples) -> dict[
     for placed in layers:
         x, is_private = grids[placed.x], len(placed.y.uses()) == 1 and not placed.y.is_graph_output()
         y = activation_grid(sole_reader(placed.y, "QuantizeLinear"), "QuantizeLinear") or coming.get(placed.y)
+        y = y or _clipped_grid(placed.y)
         assert x is not None
-        scales[placed.name] = Scales(x, y if is_private else None)
-    return scales
+        scales[placed.nodes[0]] = Scales(x, y if is_private else None)
+    return _by_name({placed.nodes[0]: placed.name for placed in layers}, scales)

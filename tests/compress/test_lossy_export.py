@@ -98,8 +98,7 @@ def test_the_same_input_gives_the_same_bytes_and_int8_is_final(rng, out, tmp_pat
     assert capfd.readouterr() == ("", "")
     assert mamdeploy.export(out, again, data=data).verification.relative_error == 0
     for options in (dict(keep=0.5), dict(quantize="int8")):
-        with pytest.raises(ModelError, match="already int8"):
-            mamdeploy.export(out, again, data=data, **options)
+        assert all(x.op.startswith("Int8") for x in mamdeploy.export(out, again, data=data, **options).layers)
 
 
 def test_weights_in_external_files(rng, out, tmp_path, monkeypatch):

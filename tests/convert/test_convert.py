@@ -1,12 +1,11 @@
 import json
 import sys
-from dataclasses import replace
 
 import numpy as np
 import onnx
 import pytest
 from click.testing import CliRunner
-from support import floats, model_of, parse, random_layer, saved
+from support import floats, parse, saved
 
 import mamdeploy
 from mamdeploy import GraphBuilder, convert, ops
@@ -173,13 +172,6 @@ def test_refusals_come_before_training(options, error, message, rng, tmp_path, m
     with pytest.raises(error, match=message):
         convert(**arguments, progress=pytest.fail)
     assert [file.name for file in tmp_path.iterdir()] == ["in.onnx"]
-
-
-def test_int8_layers_are_refused(rng, out):
-    layer = random_layer(rng, "gemm", 4, 4, 1, int8=True)
-    model = model_of(replace(layer, quantization=replace(layer.quantization, y_zero=None)), "dense")
-    with pytest.raises(ModelError, match="already int8"):
-        convert(model, np.zeros((10, 4), np.uint8), out)
 
 
 def test_without_pytorch(out, monkeypatch):
