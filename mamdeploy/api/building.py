@@ -155,7 +155,7 @@ def _checked_points(network: Approximator, model: onnx.ModelProto) -> Array:
     count = min(max(_MOST_CHECKED_PRODUCTS // network.weights, _FEWEST_CHECKED_POINTS), _MOST_CHECKED_POINTS)
     grid, rng = network.grid, np.random.default_rng(0)
     x = grid.at(grid.cells * rng.random((count, len(grid.cells))))
-    x[:2] = grid.box.T + np.outer([-0.1, 0.1], np.ptp(grid.box, axis=1))
+    x[:2] = grid.box.T + np.outer([-0.1, 0.1], grid.sides)
     x = x.astype(np.float32)
     allowed = _ROUNDING * (np.abs(network.weight).max(axis=0) + np.abs(network.bias))
     if not (np.abs(run(model, x).outputs["output"] - network(x)) <= allowed).all():

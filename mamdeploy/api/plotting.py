@@ -82,6 +82,7 @@ def save_approximation(truth: Truth, network: Approximator, title: str, path: Pa
                 panel.plot_surface(*mesh, heights, cmap=colours, rcount=_SURFACE_POINTS, ccount=_SURFACE_POINTS)
                 panel.set_ylabel(truth.inputs[1], parse_math=False)
                 panel.set_box_aspect(None, zoom=0.88)
+            panel.locator_params(nbins=4)
             panel.set_xlabel(truth.inputs[0], parse_math=False)
             panel.set_title(f"{name}: {part}", parse_math=False)
     held = [f"{name} = {axis[0]:.6g}" for name, axis in zip(truth.inputs[2:], axes[2:], strict=True)]

@@ -18,7 +18,8 @@ MOST_NEURONS = 10_001
 MOST_LISTED_INPUTS = 13
 
 _RATES = 0.5 ** np.arange(9)
-_FIRST_PATIENCE = 64
+# Rounds without progress, after which a rate is given up.
+_PATIENCE = 64
 _CLIMBERS = 16
 _MOST_REPAIRS = 300
 # Rows times candidates times steps: what the swaps that narrow a finished layer may take.
@@ -97,9 +98,9 @@ def boost(voters: Voters) -> Array | None:
 
 
 def _grow(voters: Voters, rate: float, most: int) -> Array | None:
-    neurons, margins = [], np.zeros(len(voters.z), np.float32)
-    least, waited = np.inf, 0
-    while len(neurons) < most and waited < _FIRST_PATIENCE:
+    neurons: list[Array] = []
+    margins, least, waited = np.zeros(len(voters.z), np.float32), np.inf, 0
+    while len(neurons) < most and waited < _PATIENCE:
         neuron, votes = voters.best(margins, rate)
         neurons.append(neuron)
         margins += votes

@@ -50,15 +50,16 @@ def function_truth(f: Function, dims: int | None, box: npt.ArrayLike | None, gra
     try:
         given = np.asarray((0, 1) if box is None else box, np.float64)
         count = dims or (len(given) if given.ndim == 2 else _DEFAULT_DIMS)
-        with np.errstate(over="ignore"):
-            sides = np.broadcast_to(given, (count, 2)).astype(np.float32)
+        given = np.broadcast_to(given, (count, 2))
     except (ValueError, TypeError) as error:
         raise UsageError("box must be (low, high), or one such pair for each of the dims inputs") from error
+    if not (1 <= count <= MOST_DIMS and (np.abs(given) < 1e38).all()):
+        raise UsageError(f"box must have 1 to {MOST_DIMS} sides, each finite in float32")
     # Rounded inwards, since f may not be defined a little way outside.
-    outside = np.stack([sides[:, 0] < given[..., 0], sides[:, 1] > given[..., -1]], axis=1) if given.ndim else False
-    sides = np.where(outside, np.nextafter(sides, sides[:, ::-1]), sides)
-    if not (1 <= count <= MOST_DIMS and (np.abs(given) < 1e38).all() and (sides[:, 0] < sides[:, 1]).all()):
-        raise UsageError(f"box must have 1 to {MOST_DIMS} finite sides, each with its low below its high in float32")
+    sides = given.astype(np.float32)
+    sides = np.where((sides - given) * [-1, 1] > 0, np.nextafter(sides, sides[:, ::-1]), sides)
+    if not (sides[:, 0] < sides[:, 1]).all():
+        raise UsageError("each side of the box must have its low below its high, in float32 too")
     return FunctionTruth(f, sides.astype(np.float64), gradient)
 
 

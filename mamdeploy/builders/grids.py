@@ -33,7 +33,7 @@ class Grid:
     @classmethod
     def over(cls, box: Array, cells: Sequence[int]) -> Grid:
         """As even as float32 allows. `box` is `[dims, 2]`."""
-        axes = [np.linspace(*side, count + 1).astype(np.float32) for side, count in zip(box, cells, strict=True)]
+        axes = [np.linspace(a, b, n + 1).astype(np.float32) for (a, b), n in zip(box, cells, strict=True)]
         for side, axis in zip(box, axes, strict=True):
             if first_blurred(axis) is not None:
                 raise UsageError(
@@ -49,6 +49,10 @@ class Grid:
     @cached_property
     def box(self) -> Array:
         return np.array([axis[[0, -1]] for axis in self.axes], np.float64)
+
+    @property
+    def sides(self) -> Array:
+        return np.asarray(self.box[:, 1] - self.box[:, 0])
 
     @cached_property
     def is_even(self) -> bool:
@@ -106,7 +110,7 @@ class Grid:
 
     @property
     def _cells_per_unit(self) -> Array:
-        return np.asarray(self.cells / (self.box[:, 1] - self.box[:, 0]), np.float32)
+        return np.asarray(self.cells / self.sides, np.float32)
 
 
 def first_blurred(axis: Array) -> int | None:

@@ -45,7 +45,7 @@ def _axis(table: Table, column: int, firsts: Array) -> Array:
     if len(values) < 2:
         raise DataError(f"input {name!r} is {values[0]:.12g} in every row; give it a second value, or remove it")
     with np.errstate(over="ignore"):
-        axis = values.astype(np.float32)
+        axis: Array = values.astype(np.float32)
     if (cell := first_blurred(axis)) is not None:
         raise DataError(
             f"input {name!r} is {values[cell]:.17g} in row {rows[cell]} and {values[cell + 1]:.17g} in row "

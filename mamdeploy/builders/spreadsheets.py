@@ -21,6 +21,7 @@ MOST_BYTES = 200_000_000
 _Row = tuple[int, list[str]]
 
 _WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+_REMARKS = re.compile(r"(comment|description|note|remark)s?", re.IGNORECASE)
 _SAMPLED_LINES = 200
 # The spaces and apostrophes that group thousands.
 _SPACERS = " \u00a0\u202f'\u2019"
@@ -111,12 +112,12 @@ def _header_and_body(rows: Sequence[_Row], path: Path) -> tuple[list[str], Seque
             header = cells if filled > _filled(header) else header
         elif values and (header or values == filled > 1 or values > 1 or filled >= width):
             return header, rows[index:]
-    example = f", but row {rows[-1][0]} holds {_shown(max(rows[-1][1]))}" if rows else ""
-    raise DataError(f"{path} must have rows of numbers, or of true and false{example}")
+    example = f"; row {rows[-1][0]} holds {_shown(', '.join(rows[-1][1]))}" if rows else ""
+    raise DataError(f"{path} has no rows of numbers, or of true and false{example}")
 
 
 def _columns(header: Sequence[str], rows: Sequence[_Row]) -> tuple[list[str], list[_Row]]:
-    """Without the empty columns, and with rows of one length."""
+    """Without the empty columns and those of remarks, and with rows of one length."""
     counts = Counter(index for _, cells in rows for index, cell in enumerate(cells) if cell)
     if header and header[0] == "#" and len(header) > max(counts) + 1:
         header = header[1:]
@@ -125,11 +126,15 @@ def _columns(header: Sequence[str], rows: Sequence[_Row]) -> tuple[list[str], li
     for stray in counts.keys() - kept:
         number, cells = next(row for row in rows if row[1][stray : stray + 1] not in ([], [""]))
         raise DataError(f"row {number} has a cell that the others lack, {_shown(cells[stray])} in column {stray + 1}")
-    if len(header) > 0 and kept[-1] >= len(header):
+    if header and kept[-1] >= len(header):
         raise DataError(
             f"row {rows[0][0]} has more cells than the header; if its commas are decimal marks, separate the cells "
             "by semicolons"
         )
+    # Any other column of text is an error: it may be an input or the output, in words that we do not know.
+    for index in [index for index, name in named.items() if _REMARKS.fullmatch(name)]:
+        if not any(index < len(cells) and _is_value(cells[index]) for _, cells in rows):
+            kept.remove(index)
     names = [named.get(index, f"column{place}") for place, index in enumerate(kept, 1)]
     return names, [(number, [cells[i] if i < len(cells) else "" for i in kept]) for number, cells in rows]
 

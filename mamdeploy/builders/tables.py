@@ -66,7 +66,7 @@ def distinct_rows(table: Table, keys: Array) -> Array:
             f"row {table.rows[second]} contradicts row {table.rows[first]}: for the same inputs, "
             f"{table.outputs[column]!r} differs; correct or remove one"
         )
-    return order[np.append(True, ~is_repeat)]
+    return np.asarray(order[np.append(True, ~is_repeat)])
 
 
 def _find(wanted: str | int, names: Sequence[str]) -> list[int]:

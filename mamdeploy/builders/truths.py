@@ -26,8 +26,9 @@ _FEWEST_POINTS = 256
 _MOST_PRODUCTS = 1 << 23
 _CLIMBERS = 32
 _CLIMBING_ROUNDS = 12
-# Of a side of the box, for a numerical derivative.
-_STEP = 1e-6
+# In cells, for numerical derivatives. A function may round in float32, and a network has narrow ramps.
+_FUNCTION_STEP = 1e-3
+_NETWORK_STEP = 1e-6
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class FunctionTruth:
             return interpolant(grid, self._values(grid.points()), method)
         corners = product([np.arange(count) for count in cells])
         centres, widths = grid.at(corners + 0.5), grid.at(corners + 1) - grid.at(corners)
-        return tangent_planes(grid, self._values(centres), self._gradients(centres) * widths[:, None])
+        return tangent_planes(grid, self._values(centres), self._gradients(centres, grid) * widths[:, None])
 
     def points(self, network: Approximator) -> Array:
         """Uniform in the box, and exact in float32."""
@@ -78,8 +79,8 @@ class FunctionTruth:
         return bool(glance.max() <= tolerance and self._largest(network).max() <= tolerance)
 
     def errors(self, network: Approximator, p: float) -> list[Errors]:
-        x = self.points(network)
-        slopes = (self._differenced(network, x) - self._gradients(x)) * np.ptp(self.box, axis=1)
+        x, grid = self.points(network), network.grid
+        slopes = (_differenced(network, x, grid, _NETWORK_STEP) - self._gradients(x, grid)) * grid.sides
         return _errors(self.outputs, self._largest(network), self._misses(network, x), slopes.transpose(2, 0, 1), p)
 
     def on(self, axes: Sequence[Array]) -> tuple[Sequence[Array], Array]:
@@ -88,7 +89,8 @@ class FunctionTruth:
 
     @cached_property
     def _uniform(self) -> Array:
-        return self._representable(np.random.default_rng(0).uniform(*self.box.T, (_UNIFORM_POINTS, len(self.box))))
+        low, high = self.box.T
+        return self._representable(np.random.default_rng(0).uniform(low, high, (_UNIFORM_POINTS, len(low))))
 
     def _representable(self, x: Array) -> Array:
         return np.asarray(np.clip(x.astype(np.float32), *self.box.T))
@@ -106,7 +108,7 @@ class FunctionTruth:
         for level in range(1, _CLIMBING_ROUNDS + 1):
             worst = np.unique(np.argpartition(-misses, _CLIMBERS, axis=0)[:_CLIMBERS])
             starts = np.repeat(x[worst], 8, axis=0)
-            reach = np.ptp(self.box, axis=1) / grid.cells * 0.6**level
+            reach = grid.sides / grid.cells * 0.6**level
             nearby = self._representable(starts + reach * rng.uniform(-1, 1, starts.shape))
             x = np.concatenate([x[worst], nearby])
             misses = np.concatenate([misses[worst], self._misses(network, nearby)])
@@ -118,19 +120,12 @@ class FunctionTruth:
     def _values(self, x: Array) -> Array:
         return _called(self.f, "f", x, len(self.outputs))
 
-    def _gradients(self, x: Array) -> Array:
+    def _gradients(self, x: Array, grid: Grid) -> Array:
         """`[points, outputs, dims]`"""
         if self.gradient is None:
-            return self._differenced(self._values, x)
+            return _differenced(self._values, x, grid, _FUNCTION_STEP)
         shape = len(self.outputs), len(self.box)
         return _called(self.gradient, "the gradient", x, shape[0] * shape[1]).reshape(-1, *shape)
-
-    def _differenced(self, function: Callable[[Array], Array], x: Array) -> Array:
-        slopes = []
-        for axis, step in enumerate(np.diag(_STEP * np.ptp(self.box, axis=1))):
-            above, below = np.clip(x + step, *self.box.T), np.clip(x - step, *self.box.T)
-            slopes.append((function(above) - function(below)) / (above - below)[:, axis, None])
-        return np.stack(slopes, axis=-1)
 
 
 @dataclass(frozen=True)
@@ -158,7 +153,7 @@ class SampledTruth:
     def errors(self, network: Approximator, p: float) -> list[Errors]:
         """At the samples. Derivatives are the differences between neighbours."""
         differences, slopes = self._differences(network, slice(None)), []
-        for index, (axis, side) in enumerate(zip(self.grid.axes, np.ptp(self.grid.box, axis=1), strict=True)):
+        for index, (axis, side) in enumerate(zip(self.grid.axes, self.grid.sides, strict=True)):
             steps = np.diff(np.moveaxis(differences.reshape(self.values.shape), index, -2), axis=-2)
             slopes.append((steps * side / np.diff(axis)[:, None]).reshape(-1, len(self.outputs)))
         return _errors(self.outputs, np.abs(differences).max(axis=0), differences, slopes, p)
@@ -200,6 +195,14 @@ def _called(function: Function, name: str, x: Array, width: int | None = None) -
         point = ", ".join(f"{value:.9g}" for value in x[np.argmin(is_finite)])
         raise DataError(f"{name} is not finite at ({point}); choose a box where it is")
     return result
+
+
+def _differenced(function: Callable[[Array], Array], x: Array, grid: Grid, cells: float) -> Array:
+    slopes = []
+    for axis, step in enumerate(np.diag(cells * grid.sides / grid.cells)):
+        above, below = np.clip(x + step, *grid.box.T), np.clip(x - step, *grid.box.T)
+        slopes.append((function(above) - function(below)) / (above - below)[:, axis, None])
+    return np.stack(slopes, axis=-1)
 
 
 def _errors(
