@@ -124,6 +124,9 @@ _PADDED_CONV = f"""
     chosen = Conv <{_CONV}> (padded, filters)
 """
 
+# Not Identity: onnxruntime 1.20 aborts on a portable file in which an If alone reads a Conv's result.
+_UNPOOLED = "same_shape = Constant <value = int64[4] {0, 0, 0, 0}> () chosen = Reshape (sums, same_shape)"
+
 CONV_BODY = f"""
     {_CONSTANTS}
     window = Constant <value_ints: ints = @kernel_shape> ()
@@ -147,7 +150,7 @@ CONV_BODY = f"""
     pool_sizes = Max (pool_window, pool_steps)
     pool_size = ReduceMax (pool_sizes)
     pools = Greater (pool_size, one)
-    {_choose("pooled", "pools", f"chosen = {_MAX_POOL} (sums)", "chosen = Identity (sums)")}
+    {_choose("pooled", "pools", f"chosen = {_MAX_POOL} (sums)", _UNPOOLED)}
     by_channel = Concat <axis = 0> (zero, one, one)
     channel_scale = Reshape (scale, by_channel)
     channel_offset = Reshape (offset, by_channel)

@@ -23,7 +23,7 @@ class Case:
     model: ir.Model
     # The inputs of each call, by name.
     calls: list[dict[str, np.ndarray]]
-    # False for a float Gemm, which may sum in any order.
+    # False for a float Gemm, which may sum in any order, and a dynamic one, whose last steps may be fused.
     exact: bool = True
 
     def check(self, actual, expected):
@@ -64,6 +64,13 @@ def _one_node(op, x, arrays, attributes):
     graph.outputs.append(graph[0].outputs[0])
     graph.outputs[0].name = "y"
     return Case(ir.Model(graph, ir_version=BASE_IR_VERSION), _batches({"x": x}))
+
+
+def _dynamic_gemm(rng):
+    weight = random_layer(rng, "gemm", 17, 70, 0.3, int8=True).sparse()
+    indices = weight.columns.astype(np.uint8), weight.row_lengths.astype(np.uint8)
+    arrays = [weight.values, *indices, rng.integers(-9, 9, 17, np.int8), floats(rng, 17) / 99, floats(rng, 17)]
+    return replace(_one_node(ops.OPS["DynamicSparseGemm"], floats(rng, 2, 3, 70), arrays, dict(inputs=70)), exact=False)
 
 
 def _sign(zero, rng):
@@ -175,6 +182,7 @@ CASES = {
         f"int8-{kind.__name__}-{number}": partial(_int8_image_op, kind)
         for kind, number in itertools.product(int8_cases.KINDS, range(3))
     },
+    "dynamic-gemm": _dynamic_gemm,
     "sign-zero-up": partial(_sign, 1),
     "sign-zero-down": partial(_sign, -1),
     "binary-gemm-to-signs": partial(_binary_gemm, (5, 1100), np.float32, 1, True),
