@@ -81,18 +81,18 @@ def image_front(target: ImageInput, opset: int) -> ir.Graph:
         prepared = Reshape (arranged, shape)
     }}"""
     constants = dict(
-        three_and_one=np.int64([3, 1]),
+        three_and_one=np.array([3, 1], np.int64),
         half_white=np.int32(127),
         white=np.int32(255),
-        size=np.int64([target.height, target.width]),
+        size=np.array([target.height, target.width], np.int64),
         crop=np.float64(settings.crop or 1),
-        resized_shape=np.int64([1, 3, target.height, target.width]),
-        order=np.int64([2, 1, 0] if settings.bgr else [0, 1, 2]),
-        luma=np.int32([[19595], [38470], [7471]]),
+        resized_shape=np.array([1, 3, target.height, target.width], np.int64),
+        order=np.array([2, 1, 0] if settings.bgr else [0, 1, 2], np.int64),
+        luma=np.array([[19595], [38470], [7471]], np.int32),
         half_unit=np.int32(1 << 15),
         unit=np.int32(1 << 16),
         table=target.table,
-        shape=np.int64([1, *target.shape]),
+        shape=np.array([1, *target.shape], np.int64),
     )
     proto = onnx.parser.parse_graph(text)
     proto.initializer.extend(onnx.numpy_helper.from_array(np.asarray(a), name) for name, a in constants.items())

@@ -40,7 +40,7 @@ _READABLE_MARKERS = {0xC0, 0xC1, 0xC2, 0xC4, 0xDB, 0xDD, _SCAN, *range(0xE0, 0xF
 def decode(content: bytes, name: str, formats: Sequence[str] = FORMATS) -> Image:
     """The image as 8-bit RGB, as it is stored: transparency and EXIF rotation are not applied."""
     with needs_extra("images", "reading images"):
-        from PIL import Image
+        from PIL import Image, UnidentifiedImageError
 
     def opened() -> Image.Image:
         return Image.open(io.BytesIO(content), formats=list(formats))
@@ -57,7 +57,7 @@ def decode(content: bytes, name: str, formats: Sequence[str] = FORMATS) -> Image
                 _check_jpeg(content)
             image.verify()
             return _as_rgb(opened())
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise DataError(f"cannot read {name}: it is not a {', '.join(formats[:-1])} or {formats[-1]} image") from error
     except Image.DecompressionBombError as error:
         raise DataError(f"cannot read {name}: {too_large}") from error
