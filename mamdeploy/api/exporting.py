@@ -15,13 +15,15 @@ from mamdeploy.api.c_export import Budget, CExport, CReport
 from mamdeploy.api.conformance import plan_for
 from mamdeploy.api.devices import Placement
 from mamdeploy.api.drafts import Footprint
+from mamdeploy.api.dynamic import compress_any
 from mamdeploy.api.image_export import ImageExport, ImagesReport
-from mamdeploy.api.inspection import LayerSummary, summarize_layers
+from mamdeploy.api.inspection import LayerSummary, measure_outside, summarize_layers
+from mamdeploy.api.outside import Outside
 from mamdeploy.api.sources import CHECKED_SAMPLES, ModelSource, Source, data_files
 from mamdeploy.api.tflite_export import TfliteReport, write_verified_tflite
 from mamdeploy.api.tflite_source import SourceCheck
 from mamdeploy.api.verification import affordable, verify
-from mamdeploy.compress import Compression, Metric, Probe, Progress, Settings, compress, parse_share
+from mamdeploy.compress import Compression, Metric, Probe, Progress, Settings, parse_share
 from mamdeploy.data import DataSource, Samples
 from mamdeploy.errors import UsageError
 from mamdeploy.extras import needs_extra
@@ -64,6 +66,8 @@ class ExportReport:
     images: ImagesReport | None = None
     # For a TFLite source; its comparison is `verification`.
     tflite_source: SourceCheck | None = None
+    # Of the written file, for the format `onnx`.
+    outside: Outside | None = None
 
 
 def export(
@@ -119,7 +123,7 @@ def export(
         if source.tflite:
             source.tflite.check(samples)
         skipped = recognize(source.model)
-        graph, compression, samples = compress(source.model, settings, Probe(drafts.load, progress), samples)
+        graph, compression, samples = compress_any(source.model, settings, Probe(drafts.load, progress), samples)
         source = replace(source, model=graph)
         choose_storage(graph)
         # Graphs are cyclic, so the weights that were replaced would outlive the sessions that open next.
@@ -141,12 +145,16 @@ def export(
         if decoding := front.rewrite(draft, graph, written.runner):
             written = replace(written, after=replace(written.after, bytes=drafts.written_bytes(draft)))
         before = Footprint(source.bytes, _source_latency(source, samples))
+        after, is_profiled = written.after, format == "onnx"
+        outside = measure_outside(graph, after.bytes, lambda: samples, after.latency_us) if is_profiled else None
     for file in outdated - weights_files(path) - {file.resolve() for file in source.files}:
         with suppress(OSError):
             file.unlink()
     kernel = instruction_set() if format == "onnx" and ops.custom_nodes(graph) else None
     facts = summarize_layers(graph), skipped, compression, written.verification, written.c, written.tflite
-    return ExportReport(source.name, os.fspath(output), format, before, written.after, kernel, *facts, decoding, origin)
+    return ExportReport(
+        source.name, os.fspath(output), format, before, after, kernel, *facts, decoding, origin, outside
+    )
 
 
 @dataclass(frozen=True)

@@ -93,6 +93,8 @@ def _export(report: ExportReport) -> None:
         points = f"{check.accuracy - check.reference_accuracy:+.2f} points"
         rows.append(["Accuracy", f"{check.reference_accuracy:.2f}%", f"{check.accuracy:.2f}%", points])
     table(["", "Before", "After", "Change"], rows)
+    if report.outside:
+        _outside(report.outside, "the export's")
     _compression(report.compression)
     if report.compression.lossless:
         largest = max(output.max_error for output in check.outputs)

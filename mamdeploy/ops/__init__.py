@@ -57,7 +57,8 @@ def custom_nodes(model: ir.Model) -> list[ir.Node]:
 def check_nodes(model: ir.Model) -> None:
     """Refuse a model with an unknown or inconsistent node of our domain, and type the outputs of the others."""
     version = model.opset_imports.get(DOMAIN, DOMAIN_VERSION)
-    if version > DOMAIN_VERSION:
+    # A graph that onnxruntime saved imports every domain that it knew, ours at version 1000.
+    if version > DOMAIN_VERSION and custom_nodes(model):
         raise ModelError(f"the model uses {DOMAIN} version {version}; upgrade mamdeploy to read it")
     for node in custom_nodes(model):
         if node.op_type not in OPS:
