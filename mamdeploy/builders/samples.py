@@ -48,7 +48,7 @@ def _axis(table: Table, column: int, firsts: Array) -> Array:
         axis: Array = values.astype(np.float32)
     if (cell := first_blurred(axis)) is not None:
         raise DataError(
-            f"input {name!r} is {values[cell]:.17g} in row {rows[cell]} and {values[cell + 1]:.17g} in row "
+            f"input {name!r} is {values[cell]} in row {rows[cell]} and {values[cell + 1]} in row "
             f"{rows[cell + 1]}, a step that the model's float32 input cannot take; shift and scale that input"
         )
     return axis

@@ -98,7 +98,8 @@ class FunctionTruth:
     def _largest(self, network: Approximator) -> Array:
         """Each output's largest error: at uniform points, midway between grid points, and uphill from the worst."""
         rng, grid, uniform = np.random.default_rng(1), network.grid, self.points(network)
-        most = _MIDPOINTS * len(uniform) // _UNIFORM_POINTS
+        # With one input, a jump spoils a single cell, so none may be left out.
+        most = max(_MIDPOINTS * len(uniform) // _UNIFORM_POINTS, 2 * int(grid.cells.max()) + 1)
         if np.prod(2.0 * grid.cells + 1) <= most:
             halves = product([np.arange(2 * count + 1) for count in grid.cells])
         else:

@@ -153,6 +153,10 @@ def test_a_tolerance_finds_a_lucky_small_grid():
     assert mamdeploy.approximate(kink, 1, tolerance=1e-6) == mamdeploy.approximate(kink, 1, 11)
 
 
+def test_a_jump_is_not_overlooked_on_a_fine_grid():
+    assert errors_of(lambda x: x[:, 0] > 0.3137, 1, 1 << 19).max >= 0.5
+
+
 def test_a_tolerance_out_of_reach_says_what_was_reached():
     with pytest.raises(UsageError, match=r"out of reach.*leaves an error of"):
         mamdeploy.approximate(lambda x: x[:, 0] ** 2, box=[(1e6, 1e6 + 20)], tolerance=1e-3)

@@ -115,7 +115,7 @@ def test_a_doubtful_mark_needs_the_option(read):
         (CLEAN + "1,10,3\n", "row 6 has a = 1, but no row has a = 1, b = 20"),
         (CLEAN + "1,20,3\n2,10,3\n2,21,3\n1,10,3\n", "row 8 has b = 21, but no row has a = 0, b = 21"),
         ("a,b,z\n0,1,1\n1,1,2\n", "'b' is 1 in every row"),
-        ("t,z\n1700000000,1\n1700000001,2\n", "1700000000 in row 2 and 1700000001 in row 3.*float32"),
+        ("t,z\n1700000000,1\n1700000001,2\n", "1700000000.0 in row 2 and 1700000001.0 in row 3.*float32"),
         ("z\n1\n2\n", "a column for each input"),
         ("a,b,z\n", "no rows of numbers"),
         ("", "no rows of numbers"),
