@@ -7,6 +7,8 @@ fast body, and a portable file the plain one, which spells the arithmetic out.
 
 from __future__ import annotations
 
+from mamdeploy.ops.bodies import computed_zero
+
 _FLOAT, _UINT8, _INT32, _BOOL = 1, 2, 6, 9
 _WINDOW = "kernel_shape: ints = @kernel_shape, strides: ints = @strides, pads: ints = @pads"
 _CONVOLUTION = f"{_WINDOW}, dilations: ints = @dilations, group: int = @group"
@@ -89,7 +91,9 @@ PLAIN_CONV = f"""
     {_UNSIGNED_WEIGHT} {_attributes(_UINT8, "x_zero")} {_attributes(_FLOAT, "relu")}
     sums = ConvInteger <{_CONVOLUTION}> (x, unsigned_weight, x_zero, weight_zero)
     pixel_axes = Constant <value = int64[2] {{1, 2}}> ()
-    channel_bias = Unsqueeze (bias, pixel_axes)
+    {computed_zero("x", "no_bias")}
+    same_bias = Add (bias, no_bias)
+    channel_bias = Unsqueeze (same_bias, pixel_axes)
     channel_scale = Unsqueeze (scale, pixel_axes)
     biased = Add (sums, channel_bias)
     accumulator = Cast <to = {_FLOAT}> (biased)
@@ -155,4 +159,9 @@ FAST_AVERAGE_POOL = f"""
     real = Mul (accumulator, scale)
     y = QuantizeLinear (real, unit, y_zero)
 """
-PLAIN_AVERAGE_POOL = f"{_POOL} {_NO_RELU} {_SUM_WINDOWS} accumulator = Identity (sums) {_requantize()}"
+PLAIN_AVERAGE_POOL = f"""
+    {_POOL} {_NO_RELU} {_SUM_WINDOWS} {computed_zero("x", "no_bias")}
+    real_no_bias = Cast <to = {_FLOAT}> (no_bias)
+    accumulator = Add (sums, real_no_bias)
+    {_requantize()}
+"""

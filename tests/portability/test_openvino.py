@@ -5,7 +5,7 @@ import pytest
 from portability.cases import CASES
 
 # Where the CPU has bfloat16, OpenVINO by default multiplies real numbers in it, which no file can prevent.
-NEED_FLOAT32 = ["float-gemm-sparse", "float-gemm-expanded", "dynamic-gemm", "binary-real-network", "int8-cnn"]
+NEED_FLOAT32 = ["float-gemm-sparse", "float-gemm-expanded", "dynamic-gemm", "binary-real-network"]
 
 
 @pytest.fixture(scope="module")
