@@ -178,6 +178,6 @@ def _name(product: ir.Node) -> str:
     weight = product.inputs[1]
     while weight and (producer := weight.producer()) and producer.inputs:
         weight = producer.inputs[0]
-    name = str(weight and weight.name).removesuffix("_quantized").removesuffix(".values")
+    name = str(weight and weight.name).removesuffix("_quantized").removesuffix("_Transposed").removesuffix(".values")
     unquantized = ir.node("MatMul", [], name=(product.name or "").removesuffix("_quant"))
     return layer_name(ir.Value(name=name), unquantized)
