@@ -18,11 +18,15 @@ if TYPE_CHECKING:
     from mamdeploy.api.validation import validate
     from mamdeploy.builders import GraphBuilder, approximate, bump
     from mamdeploy.errors import MamdeployError
+    from mamdeploy.images.folder import ImageFolder
+    from mamdeploy.images.preprocessing import Preprocessing
     from mamdeploy.runtime.library import library_path
 
 __all__ = [
     "GraphBuilder",
+    "ImageFolder",
     "MamdeployError",
+    "Preprocessing",
     "approximate",
     "benchmark",
     "build_boolean",
@@ -42,7 +46,9 @@ __all__ = [
 # Imported on first use: onnx alone takes longer to import than `--help` may take.
 _MODULES = {
     "GraphBuilder": "builders",
+    "ImageFolder": "images.folder",
     "MamdeployError": "errors",
+    "Preprocessing": "images.preprocessing",
     "approximate": "builders",
     "benchmark": "api.benchmarking",
     "build_boolean": "api.building",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -59,13 +59,8 @@ class Artifact(ABC):
     def samples(self, data: DataSource | None, shapes: Shapes | None, count: int, at_least: int = 1) -> Samples:
         """Real samples if there are any, else about `count` generated ones."""
         if (samples := self.read_samples(data)) is None:
-            samples = self._generate(shapes, count, at_least)
-        elif shapes:
-            samples = in_shapes(samples, self.model, shapes)
-        if not samples.encoded:
-            return samples
-        # Timing stacks its inputs, and decoders ignore what follows an image.
-        return replace(samples, padded_to=max(len(x) for files in samples.arrays.values() for x in files))
+            return self._generate(shapes, count, at_least)
+        return in_shapes(samples, self.model, shapes) if shapes else samples
 
     def _generate(self, shapes: Shapes | None, count: int, at_least: int) -> Samples:
         return generate_samples(self.model, count, shapes, at_least)

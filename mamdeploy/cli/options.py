@@ -29,7 +29,7 @@ def _parse_shapes(_context: click.Context, _option: click.Parameter, texts: Sequ
 data_option = click.option(
     "--data",
     metavar="FILE",
-    help="Samples as .npz or .npy, with optional labels. A zoo model brings its own.",
+    help="Samples as .npz or .npy, with optional labels, or a folder of images by class. A zoo model brings its own.",
 )
 shape_option = click.option(
     "--shape",

@@ -102,6 +102,11 @@ def _export(report: ExportReport) -> None:
         _near_ties(check)
     else:
         _losses(report.compression, check)
+    if images := report.images:
+        line(
+            f"It takes JPEG or PNG bytes. On {images.generated_images + images.real_images:,} images, its pixels are "
+            f"within {images.largest_difference} of 255 levels of Pillow's."
+        )
     if report.c:
         targets.c_export(report.c)
     if report.tflite:

@@ -156,7 +156,7 @@ def feeds_of(batch: Samples) -> dict[str, Array]:
     if batch.encoded:
         if len(batch) != 1:
             raise UsageError(f"a model that decodes images takes one at a time, not {len(batch)}")
-        return {name: np.frombuffer(a[0].ljust(batch.padded_to, b"\0"), np.uint8) for name, a in batch.arrays.items()}
+        return {name: np.frombuffer(a[0], np.uint8) for name, a in batch.arrays.items()}
     return {name: np.asarray(a if batch.batched else a[0, ...], order="C") for name, a in batch.arrays.items()}
 
 

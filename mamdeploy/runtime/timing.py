@@ -77,8 +77,8 @@ def measure(
     with temporary_path() as scratch:
         folder, names = scratch.parent, list(feeds[0])
         for index, input_name in enumerate(names):
-            stacked = np.stack([feed[input_name] for feed in feeds])
-            np.save(Path(folder, f"{index}.npy"), stacked.astype(str) if stacked.dtype == object else stacked)
+            arrays = (feed[input_name] for feed in feeds)
+            np.savez(Path(folder, f"{index}.npz"), *(a.astype(str) if a.dtype == object else a for a in arrays))
         request = json.dumps([str(model.absolute()), name, names, len(feeds), threads, kernels, seconds])
         child = subprocess.run(
             [sys.executable, "-m", __name__],
@@ -106,8 +106,8 @@ def peak_bytes() -> int:
 def _measure_here(
     path: str, name: str, names: Sequence[str], count: int, threads: int, kernels: bool, seconds: float
 ) -> Timing:
-    arrays = {input_name: np.load(f"{index}.npy") for index, input_name in enumerate(names)}
-    feeds = [{key: array[index, ...] for key, array in arrays.items()} for index in range(count)]
+    arrays = {input_name: np.load(f"{index}.npz") for index, input_name in enumerate(names)}
+    feeds = [{key: array[f"arr_{index}"] for key, array in arrays.items()} for index in range(count)]
     failure = f"{name} cannot run on these inputs"
     if is_tflite(Path(path)):
         # Loaded first, as onnxruntime is: the runtime itself is no part of the model's memory.
