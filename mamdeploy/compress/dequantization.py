@@ -1,4 +1,4 @@
-"""int8 fully connected layers as float32 ones, to be pruned or retrained, and then as int8 again.
+"""int8 fully connected layers as float32 ones, to be pruned or retrained.
 
 Convolutions stay int8, and so do the model's inputs and outputs. Between two float layers, a Clip does the saturating
 that the grid did. Our int8 ops hold only the ratio of their input's step to their output's: the steps are the source's
@@ -9,19 +9,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 
 from mamdeploy import ops
-from mamdeploy.compress.calibration import Probe, can_watch
-from mamdeploy.compress.ranges import calibrate
-from mamdeploy.compress.rounding import quantize_layer
-from mamdeploy.data import Samples
+from mamdeploy.compress.calibration import can_watch
 from mamdeploy.graph import Array, add_constant, constant, free_name, insert_node, replace_value, sole_reader, tidy
-from mamdeploy.ops.fully_connected import accumulator_reach
-from mamdeploy.ops.int8_reading import clip_bounds, data_input, is_move
+from mamdeploy.ops.int8_reading import data_input, is_move
 from mamdeploy.ops.int8_writing import Grid, Int8Writer
 from mamdeploy.recognize.editing import operand, standard_op
 from mamdeploy.recognize.quantized.layers import quantized_name
@@ -63,16 +59,16 @@ def dequantize(model: ir.Model) -> dict[str, Scales]:
         new = ops.replace_layer(model, placed, _float_layer(placed.layer, x, y), x=real)
         scales[new.nodes[0]] = Scales(x, y, placed.layer)
         if y:
-            for reader in _convert_result(model, new, y).consumers():
+            for reader in convert_result(model, new, y).consumers():
                 if clipped := _without_rounding(model, reader.outputs[0]):
                     replace_value(reader.outputs[0], clipped)
     if _widen_weights(model) or layers:
         tidy(model)
     names = {placed.nodes[0]: placed.name for placed in ops.find_layers(model)} if scales else {}
-    return _by_name(names, scales)
+    return by_name(names, scales)
 
 
-def _by_name(names: Mapping[ir.Node, str], scales: Mapping[ir.Node, Scales]) -> dict[str, Scales]:
+def by_name(names: Mapping[ir.Node, str], scales: Mapping[ir.Node, Scales]) -> dict[str, Scales]:
     """Names outlast pruning. Layers that share one are left out, and so stay float32."""
     counts = Counter(names.values())
     return {name: scales[node] for node, name in names.items() if node in scales and counts[name] == 1}
@@ -98,14 +94,14 @@ class _Steps:
         return self._known.get(str(value.name), _USUAL_STEP)
 
 
-def _units(layer: ops.Layer, y: Grid | None) -> Array:
+def accumulator_units(layer: ops.Layer, y: Grid | None) -> Array:
     """The real size of one unit of each neuron's accumulator."""
     assert layer.quantization is not None
     return np.asarray(layer.quantization.scale.astype(np.float64) * (y.step if y else 1))
 
 
 def _float_layer(layer: ops.Layer, x: Grid, y: Grid | None) -> ops.Layer:
-    units = _units(layer, y)
+    units = accumulator_units(layer, y)
     weight = (layer.dense() * (units / x.step)[:, None]).astype(np.float32)
     high = low = None
     if layer.kind == "mam":
@@ -119,7 +115,7 @@ def _float_layer(layer: ops.Layer, x: Grid, y: Grid | None) -> ops.Layer:
     return ops.Layer(layer.kind, weight, (layer.bias * units).astype(np.float32), high, low, relu)
 
 
-def _convert_result(model: ir.Model, placed: ops.PlacedLayer, grid: Grid) -> ir.Value:
+def convert_result(model: ir.Model, placed: ops.PlacedLayer, grid: Grid) -> ir.Value:
     """The layer's result has changed its type. Give its readers the type that they had."""
     y, last = placed.y, placed.nodes[-1]
     copy = ir.node("Identity", [None])
@@ -183,99 +179,3 @@ def _widened(value: ir.Value | None) -> Array | None:
     node = value.producer()
     narrow = constant(node.inputs[0]) if node and standard_op(node) == "Cast" else None
     return None if narrow is None else narrow.astype(np.float32)
-
-
-def requantize(model: ir.Model, scales: Mapping[str, Scales]) -> None:
-    """Make int8 the float32 layers that `scales` names, in place."""
-    entries = []
-    for placed in ops.find_layers(model):
-        if (own := scales.get(placed.name)) and not placed.layer.quantization:
-            layer = _on_old_steps(placed.layer, own) or quantize_layer(placed.layer, own.x, own.y)
-            x = Int8Writer(model, placed.nodes[0], placed.name).quantize(_unclipped(placed.x, own.x), own.x)
-            new = ops.replace_layer(model, placed, layer, x=x)
-            entries.append(x)
-            if own.y:
-                real = _convert_result(model, new, own.y)
-                clip = sole_reader(real, "Clip")
-                if clip and _unclipped(clip.outputs[0], own.y) is real:
-                    replace_value(clip.outputs[0], real)
-                    model.graph.remove(clip, safe=True)
-                entries += [node.outputs[0] for node in real.consumers()]
-    for value in entries:
-        _skip_floats(value)
-    tidy(model)
-
-
-def _unclipped(x: ir.Value, grid: Grid) -> ir.Value:
-    """`x` from before a Clip that the grid makes needless."""
-    node = x.producer()
-    is_clip = node is not None and standard_op(node) == "Clip" and is_move(node)
-    return data_input(node) if node and is_clip and grid.quantize(clip_bounds(node)).tolist() == [0, 255] else x
-
-
-def _skip_floats(value: ir.Value) -> None:
-    """Where `value` is bytes dequantised and quantised again on one grid, use those bytes."""
-    node = value.producer()
-    grid = activation_grid(node, "QuantizeLinear")
-    before = data_input(node).producer() if node and grid else None
-    if before and activation_grid(before, "DequantizeLinear") == grid and data_input(before).dtype == value.dtype:
-        if not value.is_graph_output():
-            value.replace_all_uses_with(data_input(before))
-        elif data_input(before).producer() and not data_input(before).is_graph_output():
-            replace_value(value, data_input(before))
-
-
-def _on_old_steps(layer: ops.Layer, own: Scales) -> ops.Layer | None:
-    """With the source's own scales, if its weights still fit, and no neuron with a scale of its own is gone."""
-    old = own.original
-    if old is None or old.quantization is None or layer.kind != "gemm":
-        return None
-    if layer.neurons != old.neurons and np.ptp(old.quantization.scale):
-        return None
-    old = replace(old, quantization=replace(old.quantization, scale=old.quantization.scale[: layer.neurons]))
-    units = _units(old, own.y)
-    with np.errstate(all="ignore"):
-        weight, bias = np.rint(layer.dense() * (own.x.step / units)[:, None]), np.rint(layer.bias / units)
-    if not ((weight >= -128) & (weight <= 127)).all():
-        return None
-    whole = weight.astype(np.int8)
-    if not (accumulator_reach("gemm", whole) + np.abs(bias) < 2**31).all():
-        return None
-    return replace(old, weight=whole, bias=bias.astype(np.int32))
-
-
-def _own_grid(x: ir.Value) -> Grid | None:
-    """That of the bytes which `x` was dequantised from."""
-    node = x.producer()
-    return activation_grid(data_input(node).producer() if node and node.op_type == "Clip" else node, "DequantizeLinear")
-
-
-def _clipped_grid(y: ir.Value) -> Grid | None:
-    clip = sole_reader(y, "Clip")
-    low, high = clip_bounds(clip) if clip and is_move(clip) else (0, 0)
-    return Grid.spanning(low, high) if low <= 0 <= high and 0 < high - low < np.inf else None
-
-
-def surrounding_scales(model: ir.Model, probe: Probe, samples: Samples) -> dict[str, Scales]:
-    """For a model whose float32 layers read dequantised bytes, as `convert` leaves an int8 one. Else empty.
-
-    A tensor that has a grid keeps it, and the others are calibrated.
-    """
-    layers = [placed for placed in ops.find_layers(model) if not placed.layer.quantization and can_watch(model, placed)]
-    grids = {placed.x: _own_grid(placed.x) for placed in layers}
-    if not any(grids.values()):
-        return {}
-    loose = [placed for placed in layers if grids[placed.x] is None]
-    found = (
-        calibrate(model, [p.x for p in loose], [p.layer.kind == "mam" for p in loose], probe, samples) if loose else []
-    )
-    grids.update(zip((placed.x for placed in loose), found, strict=True))
-    coming = {_unclipped(x, grid): grid for x, grid in grids.items() if grid and len(x.uses()) == 1}
-    scales = {}
-    for placed in layers:
-        x, is_private = grids[placed.x], len(placed.y.uses()) == 1 and not placed.y.is_graph_output()
-        y = activation_grid(sole_reader(placed.y, "QuantizeLinear"), "QuantizeLinear") or coming.get(placed.y)
-        y = y or _clipped_grid(placed.y)
-        assert x is not None
-        scales[placed.nodes[0]] = Scales(x, y if is_private else None)
-    return _by_name({placed.nodes[0]: placed.name for placed in layers}, scales)

@@ -11,12 +11,13 @@ from mamdeploy import ops
 from mamdeploy.compress.calibration import Probe, can_watch
 from mamdeploy.compress.cleanup import remove_idle_neurons
 from mamdeploy.compress.convolutions import Convolution, find_convolutions
-from mamdeploy.compress.dequantization import dequantize, requantize, surrounding_scales
+from mamdeploy.compress.dequantization import dequantize
 from mamdeploy.compress.gemms import split_gemms
 from mamdeploy.compress.gradients import gradient_scores
 from mamdeploy.compress.pruning import prune
 from mamdeploy.compress.quantization import quantize
 from mamdeploy.compress.recovery import recover
+from mamdeploy.compress.requantization import quantize_after_bytes, requantize
 from mamdeploy.compress.scores import Scores, selection_scores
 from mamdeploy.compress.settings import Settings
 from mamdeploy.compress.targets import choose_layers
@@ -108,7 +109,7 @@ class Compressor:
         removed, left_float = remove_idle_neurons(model), []
         requantize(model, self._scales)
         if self.settings.quantize and self.samples is not None:
-            requantize(model, surrounding_scales(model, self.probe, self.samples))
+            quantize_after_bytes(model, self.probe, self.samples)
             if _has_float_layers(model):
                 left_float = quantize(model, self.probe, self.samples)
         calibrates = self.settings.quantize or self.settings.recover or self._score != "magnitude"
