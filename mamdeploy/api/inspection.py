@@ -135,8 +135,12 @@ def _summarize_standard(node: ir.Node) -> LayerSummary | None:
     """A convolution, or another node with weights that is no layer of `ops.find_layers`."""
     is_ours = ops.INT8_CONV.matches(node)
     value = node.inputs[1] if is_ours or (node.domain == "" and node.op_type in _WEIGHTED_OPS) else None
+    if value and (cast := value.producer()) and cast.op_type == "Cast":
+        # float16 weights in a float32 layer.
+        value = cast.inputs[0]
     weight = constant(value)
     name, size = (node.name or "layer") if is_ours or not value else layer_name(value, node), _bytes(node.inputs[1:])
+    size += 0 if value in node.inputs else _bytes([value])
     if value and has_quantized_weights(node) and isinstance(scaled := read_scaled(value), Scaled):
         weight, name, size = scaled.integers, quantized_name(node), _stored_bytes(node.inputs[1:])
     if value is None or weight is None or weight.ndim < 2 or weight.size == 0:

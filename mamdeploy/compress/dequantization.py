@@ -40,8 +40,11 @@ class Scales:
     original: ops.Layer | None = None
 
 
-def dequantize(model: ir.Model) -> dict[str, Scales]:
-    """Change a recognised `model` in place. Gives what `requantize` needs, by layer name."""
+def dequantize(model: ir.Model, *, widen_filters: bool = False) -> dict[str, Scales]:
+    """Change a recognised `model` in place. Gives what `requantize` needs, by layer name.
+
+    With `widen_filters`, float32 convolutions with narrow weights get float32 ones too, which `quantize` can read.
+    """
     layers = [placed for placed in ops.find_layers(model) if placed.layer.quantization and can_watch(model, placed)]
     steps, scales = _Steps(model), {}
     for placed in layers:
@@ -62,7 +65,7 @@ def dequantize(model: ir.Model) -> dict[str, Scales]:
             for reader in convert_result(model, new, y).consumers():
                 if clipped := _without_rounding(model, reader.outputs[0]):
                     replace_value(reader.outputs[0], clipped)
-    if _widen_weights(model) or layers:
+    if _widen_weights(model, ("Gemm", "MatMul", *["Conv"] * widen_filters)) or layers:
         tidy(model)
     names = {placed.nodes[0]: placed.name for placed in ops.find_layers(model)} if scales else {}
     return by_name(names, scales)
@@ -148,11 +151,11 @@ def _saturated(model: ir.Model, anchor: ir.Node, x: ir.Value, grid: Grid) -> ir.
     return y
 
 
-def _widen_weights(model: ir.Model) -> bool:
-    """Make float32 the int8 and float16 constants of the Gemm and MatMul nodes that compute in float32."""
+def _widen_weights(model: ir.Model, op_types: tuple[str, ...]) -> bool:
+    """Make float32 the int8 and float16 constants of such nodes, where they compute in float32."""
     found = False
     for node in list(model.graph):
-        if standard_op(node) in ("Gemm", "MatMul") and (weight := _widened(operand(node, 1))) is not None:
+        if standard_op(node) in op_types and (weight := _widened(operand(node, 1))) is not None:
             name, found = quantized_name(node), True
             # The float32 weights take over the name, which is the layer's.
             stored = _origin(data_input(node, 1))

@@ -85,12 +85,12 @@ class Compressor:
 
     def __init__(self, model: ir.Model, settings: Settings, probe: Probe, samples: Samples | None) -> None:
         model = _with_mapped_weights(model)
-        self._scales = dequantize(model)
+        self._scales = dequantize(model, widen_filters=bool(settings.quantize))
         split_gemms(model)
         self.model, self.settings, self.probe, self.samples = model, settings, probe, samples
         layers = ops.find_layers(model)
         if int8 := next((placed.name for placed in layers if placed.layer.quantization), None):
-            raise ModelError(f"layer {int8!r} is int8 inside an If or a Loop; prune and quantise the float model that it came from")
+            raise ModelError(f"layer {int8!r} is int8 inside an If or a Loop; compress the float model instead")
         self._targets = choose_layers(model, layers, settings.layers) if settings.prunes else []
         self.weights = sum(layers[index].layer.neurons * layers[index].layer.inputs for index in self._targets)
         hidden = [layers[index].name for index in self._targets if not can_watch(model, layers[index])]

@@ -45,6 +45,13 @@ def test_a_sparse_tensor_cannot_ask_for_much_memory(tmp_path):
         read_tflite(file.save(tmp_path / "m.tflite"))
 
 
+def test_nor_can_a_result_without_a_shape(tmp_path):
+    file = File()
+    file.op("PAD", [file.input((1, 1)), file.constant([[1 << 20] * 2] * 2)], file.tensor(()))
+    with pytest.raises(ModelError, match="the limit is"):
+        read_tflite(file.save(tmp_path / "m.tflite"))
+
+
 def test_truncated_and_missing_files(tmp_path):
     data, path = (KERAS / "resid_int8.tflite").read_bytes(), tmp_path / "m.tflite"
     with pytest.raises(ModelError, match="No such file"):

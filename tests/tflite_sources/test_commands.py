@@ -51,6 +51,14 @@ def test_a_hybrid_file_keeps_int8_weights_until_it_is_pruned(tmp_path):
     assert mamdeploy.export(path, out, keep="25%", layers="hidden").compression.pruning.kept_weights == 48 * 24 // 4
 
 
+def test_float16_layers_are_listed_and_can_be_quantised(rng, tmp_path):
+    path, x = KERAS / "mixed_float16.tflite", rng.normal(size=(8, 8, 8, 4))
+    assert [layer.op for layer in mamdeploy.inspect(path).layers] == ["Conv"] * 3 + ["Gemm"] * 3
+    report = mamdeploy.export(tflite.read_tflite(path).model, tmp_path / "out.onnx", quantize="int8", data=x)
+    assert [layer.op for layer in report.layers] == ["Int8Conv"] * 3 + ["Int8Gemm"] * 3
+    assert report.verification.relative_error < 0.05
+
+
 @pytest.mark.parametrize("grid", [None, (0.01, 0)])
 def test_a_misread_op_fails_the_export(grid, monkeypatch, tmp_path):
     file, dtype = File(), "int8" if grid else "float32"

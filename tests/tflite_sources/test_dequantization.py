@@ -68,7 +68,8 @@ def test_pruning_keeps_the_scales_and_the_surviving_integers(network, tmp_path):
 
 def test_convert_and_quantise_again(network, tmp_path):
     pytest.importorskip("torch")
-    (source, x), converted, out = network, tmp_path / "float.onnx", tmp_path / "int8.onnx"
+    # Inputs far from 0 make convert centre them.
+    (source, x), converted, out = (network[0], network[1] // 8 + 100), tmp_path / "float.onnx", tmp_path / "int8.onnx"
     assert len(mamdeploy.convert(source, x, converted, to="sparse", keep="50%", epochs=2).retrained) == 3
     report = mamdeploy.export(converted, out, quantize="int8", data=x)
     assert report.verification.outputs[0].max_error <= 2

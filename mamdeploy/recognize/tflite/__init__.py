@@ -20,7 +20,7 @@ from mamdeploy.ops.binary_layer import CHANNELS_FIRST
 from mamdeploy.recognize.tflite import arithmetic, layers, movement
 from mamdeploy.recognize.tflite.drafting import Draft, Held, onnx_type
 from mamdeploy.recognize.tflite.naming import op_name, port_names
-from mamdeploy.recognize.tflite.parsing import Network, Operator, Tensor, parse, with_outputs
+from mamdeploy.recognize.tflite.parsing import Network, Operator, Tensor, check_size, parse, with_outputs
 from mamdeploy.recognize.tflite.ports import PortGrid, record_port_grids
 
 __all__ = ["Result", "Translation", "read_tflite", "with_outputs"]
@@ -121,5 +121,7 @@ def _checked(model: onnx.ModelProto) -> onnx.ModelProto:
         onnx.checker.check_model(model)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
         raise ModelError(f"its ops' types or shapes do not fit: {str(error).strip().splitlines()[0]}") from error
+    for value in (*model.graph.value_info, *model.graph.output):
+        check_size(value.name, [size.dim_value for size in value.type.tensor_type.shape.dim])
     del model.graph.value_info[:]
     return model

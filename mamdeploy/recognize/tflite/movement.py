@@ -149,7 +149,9 @@ def strided_slice(draft: Draft, op: Operator) -> None:
     entries = list(zip(*(draft.known(bound).tolist() for bound in bounds), strict=True))
     if masks["offset"] or masks["ellipsis"].bit_count() > 1:
         raise ValueError("its ends are offsets, or it has two ellipses")
-    axis, parts, gone, new = 0, {}, [], []
+    axis, parts = 0, {}
+    gone: list[int] = []
+    new: list[int] = []
     for place, (start, end, step) in enumerate(entries):
         has = {name: mask >> place & 1 for name, mask in masks.items()}
         if has["ellipsis"]:

@@ -102,6 +102,11 @@ def with_outputs(data: bytes, indices: Sequence[int]) -> bytes:
     return padded[:position] + pointer + padded[position + 4 :] + np.array([len(indices), *indices], "<i4").tobytes()
 
 
+def check_size(name: str, shape: Sequence[int]) -> None:
+    if math.prod(max(size, 1) for size in shape) > _MOST_ELEMENTS:
+        raise ModelError(f"tensor {name!r} has shape {list(shape)}; the limit is {_MOST_ELEMENTS:,} values")
+
+
 def _open(data: bytes) -> tuple[Table, Table]:
     if data[4:8] != b"TFL3":
         raise ModelError("it is not a TFLite file")
@@ -146,8 +151,7 @@ def _tensor(index: int, table: Table, buffers: Sequence[Table]) -> Tensor:
     is_sound = len(signature) == len(shape) <= _HIGHEST_RANK and min(shape, default=0) >= 0
     if not is_sound or any(size not in (-1, fixed) for size, fixed in zip(signature, shape, strict=True)):
         raise ModelError(f"{CORRUPT}: tensor {name!r} has no valid shape")
-    if math.prod(max(size, 1) for size in shape) > _MOST_ELEMENTS:
-        raise ModelError(f"tensor {name!r} has shape {list(shape)}; the limit is {_MOST_ELEMENTS:,} values")
+    check_size(name, shape)
     try:
         data = _data(table, _pick(buffers, table.number(2, "<u4")), np.dtype(dtype), shape)
         scaling = _scaling(quantization, dtype, shape, data is not None) if dtype in BYTES else None
