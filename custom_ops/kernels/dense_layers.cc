@@ -61,47 +61,47 @@ class Int8MamLayer final : public Layer {
 class Int8GemmLayer final : public Layer {
  public:
   Int8GemmLayer(const KernelTable& kernels, LayerDescription description, const int8_t* weight)
-      : Layer(kernels, std::move(description)), pairs_(divide_up(layer_.inputs, 2)) {
-    const size_t lanes = kernels.lanes, width = 2 * lanes, size = round_up(layer_.neurons, width) * 2 * pairs_;
+      : Layer(kernels, std::move(description)), quads_(divide_up(layer_.inputs, 4)), bias_(layer_.neurons) {
+    const size_t width = 2 * kernels.lanes, size = round_up(layer_.neurons, width) * 4 * quads_;
     std::fill_n(panels_.reserve(size), size, 0);
     for (size_t neuron = 0; neuron < layer_.neurons; ++neuron) {
-      int8_t* const to = &panels_[neuron / width * width * 2 * pairs_ + neuron % lanes * 4 + neuron % width / lanes];
-      int64_t magnitudes = 0;
+      int8_t* const to = &panels_[(neuron / width * width * quads_ + neuron % width) * 4];
+      int64_t magnitudes = 0, sum = 0;
       for (size_t input = 0; input < layer_.inputs; ++input) {
         const int8_t value = weight[neuron * layer_.inputs + input];
-        to[input / 2 * 2 * width + input % 2 * 2] = value;
-        magnitudes += std::abs(value);
+        to[input / 4 * 4 * width + input % 4] = value;
+        magnitudes += std::abs(value), sum += value;
       }
       require_no_overflow(layer_, neuron, magnitudes);
+      // Σ w·(x - zero) = Σ w·x - zero·Σ w
+      bias_[neuron] = static_cast<const int32_t*>(layer_.epilogue.bias)[neuron] - layer_.x_zero * sum;
     }
+    epilogue_.bias = bias_.data();
   }
 
   void run(const void* x, size_t samples, void* y, const Threads& threads) const override {
     const size_t inputs = layer_.inputs, neurons = layer_.neurons, width = 2 * kernels_.lanes;
     for_each_batch(samples, neurons * inputs / 4, threads, [&](size_t first, size_t count, const Threads& inner) {
-      thread_local Buffer<int16_t> scratch;
-      int16_t* const centred = scratch.reserve(count * 2 * pairs_);
-      for (size_t sample = 0; sample < count; ++sample) {
-        const uint8_t* row = static_cast<const uint8_t*>(x) + (first + sample) * inputs;
-        centred[(sample + 1) * 2 * pairs_ - 1] = 0;
-        std::transform(row, row + inputs, centred + sample * 2 * pairs_,
-                       [zero = layer_.x_zero](uint8_t value) { return value - zero; });
-      }
+      thread_local Buffer<uint32_t> scratch;
+      uint32_t* const rows = scratch.reserve(count * 2 * quads_);
+      kernels_.int8_quads(static_cast<const uint8_t*>(x) + first * inputs, count, inputs, rows);
       inner.for_each(divide_up(neurons, kWindow), count * kWindow * inputs / 4, [&](size_t window) {
         const size_t begin = window * kWindow, size = std::min(kWindow, neurons - begin);
         float sums[kBatch * kWindow];
         for (size_t offset = 0; offset < size; offset += width) {
-          kernels_.int8_panel(&panels_[(begin + offset) * 2 * pairs_], centred, pairs_, count, sums + offset, kWindow);
+          kernels_.int8_panel(&panels_[(begin + offset) * 4 * quads_], rows, quads_, count, sums + offset, kWindow);
         }
         for (size_t sample = 0; sample < count; ++sample) {
-          kernels_.finish(layer_.epilogue, sums + sample * kWindow, begin, size, output_row(y, first + sample));
+          kernels_.finish(epilogue_, sums + sample * kWindow, begin, size, output_row(y, first + sample));
         }
       });
     });
   }
 
  private:
-  size_t pairs_;
+  size_t quads_;
+  std::vector<int32_t> bias_;
+  Epilogue epilogue_ = layer_.epilogue;
   Buffer<int8_t> panels_;
 };
 

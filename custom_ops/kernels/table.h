@@ -72,8 +72,10 @@ struct KernelTable {
   // Writes scaled accumulators as [place][4 * lanes].
   void (*quad_rows)(const QuadRow* rows, size_t count, const uint8_t* block, InputGrid, float* to);
 
-  // A panel is two vectors of neurons, as [inputs / 2][lanes][2 inputs][2 vectors] int8. x is [samples][pairs][2].
-  void (*int8_panel)(const int8_t* panel, const int16_t* x, size_t pairs, size_t samples, float* to, size_t to_stride);
+  // Writes samples as `int8_panel` reads them, in at most two words for four inputs.
+  void (*int8_quads)(const uint8_t* x, size_t samples, size_t inputs, uint32_t* to);
+  // A panel is two vectors of neurons, as [inputs / 4][2 * lanes][4 inputs] int8.
+  void (*int8_panel)(const int8_t* panel, const uint32_t* x, size_t quads, size_t samples, float* to, size_t to_stride);
 
   void (*sign)(const float* x, size_t count, bool zero_is_positive, float* y);
 

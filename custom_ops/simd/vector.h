@@ -125,13 +125,21 @@ MAMDEPLOY_INLINE Floats at_least(float least, Floats value) { return max(splat(l
 MAMDEPLOY_INLINE Floats load_first(const float* from, size_t count, float filler) {
   if (count >= kLanes) return load(from);
   Floats vector = splat(filler);
+#if defined(__AVX512F__)
+  return _mm512_mask_loadu_ps(vector, (1u << count) - 1, from);
+#else
   for (size_t lane = 0; lane < count; ++lane) vector[lane] = from[lane];
   return vector;
+#endif
 }
 
 MAMDEPLOY_INLINE void store_first(float* to, size_t count, Floats vector) {
   if (count >= kLanes) return store(to, vector);
+#if defined(__AVX512F__)
+  _mm512_mask_storeu_ps(to, (1u << count) - 1, vector);
+#else
   for (size_t lane = 0; lane < count; ++lane) to[lane] = vector[lane];
+#endif
 }
 
 // Calls `visit(vector, offset)` over `count` values; a partial last vector is completed with `filler`.

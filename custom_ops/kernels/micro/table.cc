@@ -54,7 +54,8 @@ constexpr KernelTable make_table(const char* name) {
   table.range_with_zero = range_with_zero;
   table.quantize_block = quantize_block;
   table.quad_rows = quad_rows;
-  table.int8_panel = int8_panel;
+  table.int8_quads = int8_quads;
+  table.int8_panel = int8_panel<>;
   table.sign = sign;
   table.binary = binary_kernels();
   return table;
