@@ -117,7 +117,7 @@ def calls_of(entry: Entry, samples: Samples, most: int) -> list[list[Array]]:
 
 
 def on_grid(argument: Argument, x: Array) -> Array:
-    if argument.scale is None or argument.zero is None:
+    if argument.scale is None or argument.zero is None or x.dtype == argument.dtype:
         return x
     limits, steps = np.iinfo(argument.dtype), x / np.asarray(argument.scale) + np.asarray(argument.zero)
     return np.asarray(np.clip(np.rint(steps), limits.min, limits.max), argument.dtype)

@@ -107,6 +107,9 @@ def _export(report: ExportReport) -> None:
             f"It takes JPEG or PNG bytes. On {images.generated_images + images.real_images:,} images, its pixels are "
             f"within {images.largest_difference} of 255 levels of Pillow's."
         )
+    if origin := report.tflite_source:
+        for x in origin.steps:
+            line(f"Output {x.name} is {x.mean:.2g} steps from {origin.runtime}'s on average, and {x.largest} at most.")
     if report.c:
         targets.c_export(report.c)
     if report.tflite:

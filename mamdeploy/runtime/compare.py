@@ -181,8 +181,12 @@ class Classes:
         """Scores are `[batch, classes]`, and come from a Softmax or with class labels. Raises on wrong labels."""
         output = model.graph.outputs[0]
         shape = dims(output) or ()
+        # Quantising keeps the order of scores.
+        while (node := output.producer()) and node.op_type in ("QuantizeLinear", "DequantizeLinear") and node.inputs[0]:
+            output = node.inputs[0]
+        is_real = output is not model.graph.outputs[0] or (output.dtype and output.dtype.is_floating_point())
         sizes = [size for size in shape[1 if samples.batched else 0 :] if size != 1]
-        if len(sizes) != 1 or not isinstance(sizes[0], int) or not (output.dtype and output.dtype.is_floating_point()):
+        if len(sizes) != 1 or not isinstance(sizes[0], int) or not is_real:
             return None
         classes, producer = cls(sizes[0]), output.producer()
         normalised = producer is not None and producer.op_type in ("Softmax", "LogSoftmax")

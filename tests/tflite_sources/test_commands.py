@@ -85,8 +85,10 @@ def test_data_for_an_int8_input(rng, tmp_path):
 
 def test_c_and_validation(tmp_path):
     path = KERAS / "resid_int8.tflite"
-    assert mamdeploy.export(path, tmp_path / "c", format="c").tflite_source.steps[0].mean < 1
+    assert mamdeploy.export(path, tmp_path / "c", format="c", prefix="net").tflite_source.steps[0].mean < 1
     assert mamdeploy.validate(path, tmp_path / "c").passed
+    (port,) = Interpreter(path, "").inputs
+    assert f"NET_INPUT0_SCALE {port.scale:.8e}f" in (tmp_path / "c/src/net.h").read_text()
 
 
 def test_validation_tells_another_model(rng, tmp_path):
@@ -109,3 +111,14 @@ def test_the_mlperf_keyword_model(corpus, tmp_path):
     model = tflite.read_tflite(corpus / "mlperf_kws_int8.tflite").model
     (actual,) = mamdeploy.run(model, data["input"]).outputs.values()
     assert np.abs(actual.astype(int) - data["output"]).mean() <= 1
+
+
+def test_a_pruned_tflite_file_keeps_the_scales_of_inputs_and_outputs(rng, tmp_path):
+    source, out = int8_network(rng, tmp_path / "m.tflite"), tmp_path / "out.tflite"
+    x = rng.integers(-128, 128, (20, 24)).astype(np.int8)
+    labels = mamdeploy.run(tflite.read_tflite(source).model, x).outputs["t9"].argmax(axis=1)
+    assert mamdeploy.export(source, out, data=dict(x=x, y=labels), keep="60%").verification.reference_accuracy >= 90
+    before, after = (Interpreter(path, "") for path in (source, out))
+    assert [(x.scale, x.zero) for x in (*after.inputs, *after.outputs)] == [
+        (x.scale, x.zero) for x in (*before.inputs, *before.outputs)
+    ]

@@ -5,9 +5,9 @@ import onnxruntime
 import pytest
 from tflite_building import File, schema
 
+from mamdeploy.ops import tflite_schema as ours
 from mamdeploy.recognize import load_model
 from mamdeploy.recognize.tflite import read_tflite
-from mamdeploy.recognize.tflite import schema as ours
 from mamdeploy.runtime.tflite_interpreter import Interpreter
 
 X, Y = (0.02, 5), (0.05, -9)

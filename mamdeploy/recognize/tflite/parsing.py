@@ -11,7 +11,7 @@ import numpy as np
 
 from mamdeploy.errors import ModelError
 from mamdeploy.graph import Array
-from mamdeploy.recognize.tflite import schema
+from mamdeploy.ops import tflite_schema as schema
 from mamdeploy.recognize.tflite.sparsity import densified
 from mamdeploy.recognize.tflite.tables import CORRUPT, Flatbuffer, Table
 

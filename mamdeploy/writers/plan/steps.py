@@ -261,6 +261,6 @@ class Plan:
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
     steps: Sequence[Step]
-    # In an integer plan: what its inputs and outputs stand for, and the last steps that it leaves to the caller.
+    # What integer inputs and outputs stand for, and the last steps that an integer plan leaves to the caller.
     grids: Mapping[Tensor, Grid] = field(default_factory=dict)
     omitted: Sequence[str] = ()

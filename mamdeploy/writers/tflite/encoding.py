@@ -10,8 +10,9 @@ import numpy.typing as npt
 
 from mamdeploy.errors import ModelError
 from mamdeploy.graph import Array
+from mamdeploy.ops.tflite_schema import FIELD_TYPES, OPERATORS, OPTIONS, TYPES
 from mamdeploy.writers.tflite.graph import Graph, Operator, Value
-from mamdeploy.writers.tflite.schema import FIELD_TYPES, OPS, TYPES
+from mamdeploy.writers.tflite.schema import OPS
 
 _SCHEMA_VERSION = 3
 _ALIGNMENT = 16
@@ -33,6 +34,10 @@ def encode(graph: Graph) -> bytes:
 def _room(value: Value) -> int:
     scales = len(value.scaling.scales) if value.scaling else 0
     return _TABLE_BYTES + 12 * len(value.name) + 12 * scales + (0 if value.data is None else value.bytes)
+
+
+def _field_type(name: str) -> str:
+    return np.dtype(FIELD_TYPES.get(name, "<i4")).name.capitalize()
 
 
 class _Encoder:
@@ -72,24 +77,25 @@ class _Encoder:
 
     def code(self, kind: str, version: int) -> int:
         # Older runtimes read slot 0, and newer ones slot 3.
-        return self.table({0: ("Int8", OPS[kind].code), 2: ("Int32", version), 3: ("Int32", OPS[kind].code)})
+        number = OPERATORS.index(kind)
+        return self.table({0: ("Int8", number), 2: ("Int32", version), 3: ("Int32", number)})
 
     def operator(self, operator: Operator, code: int) -> int:
-        kind = OPS[operator.kind]
         fields: dict[int, int | tuple[str, float]] = {
             0: ("Uint32", code),
             1: self.places(operator.inputs),
             2: self.places([operator.output]),
         }
-        if kind.options:
-            options = {kind.fields.index(k): (FIELD_TYPES.get(k, "Int32"), v) for k, v in operator.options.items()}
-            fields |= {3: ("Uint8", kind.options), 4: self.table(options)}
+        # RESHAPE has its shape as an input.
+        if operator.kind != "RESHAPE" and (kind := OPTIONS.get(operator.kind)):
+            options = {kind.fields.index(k): (_field_type(k), v) for k, v in operator.options.items()}
+            fields |= {3: ("Uint8", kind.place), 4: self.table(options)}
         return self.table(fields)
 
     def tensor(self, value: Value) -> int:
         fields: dict[int, int | tuple[str, float]] = {
             0: self.vector(value.shape, "<i4"),
-            1: ("Int8", TYPES[value.dtype]),
+            1: ("Int8", TYPES.index(value.dtype)),
         }
         if value.data is not None:
             fields[2] = ("Uint32", self.buffer(value.data))

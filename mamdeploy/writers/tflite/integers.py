@@ -54,6 +54,8 @@ def choose_scalings(plan: Plan) -> dict[Tensor, Scaling]:
         if _SCALES[0] <= scale <= _SCALES[1]:
             scales.setdefault(first[tensor], float(np.float32(scale)))
 
+    for tensor, grid in plan.grids.items():
+        scales[first[tensor]], zeros[first[tensor]] = float(grid.scale), held(tensor, float(grid.zero))
     # Real steps come first: an 8-bit input or output then says what it stands for, and DEQUANTIZE needs no help.
     results = {first.get(tensor) for tensor in plan.outputs}
     for step in plan.steps:

@@ -7,12 +7,13 @@ import math
 import numpy as np
 
 from mamdeploy.errors import ModelError
+from mamdeploy.ops.tflite_schema import TYPES
 from mamdeploy.writers.plan import steps
 from mamdeploy.writers.plan.steps import Plan, Step, Tensor
 from mamdeploy.writers.tflite import binary, integers, layers, linear, windows
 from mamdeploy.writers.tflite.graph import Graph, Scaling, Value
 from mamdeploy.writers.tflite.integers import UINT8_OFFSET, held
-from mamdeploy.writers.tflite.schema import NONE, RELU, TYPES
+from mamdeploy.writers.tflite.schema import NONE, RELU
 
 _REDUCTIONS = {"sum": "SUM", "mean": "MEAN", "max": "REDUCE_MAX", "min": "REDUCE_MIN"}
 _ARITHMETIC = {"add": "ADD", "sub": "SUB", "mul": "MUL", "div": "DIV"}
@@ -156,7 +157,7 @@ class _Lowering:
             case steps.ArgMax():
                 # TFLite Micro has no op that gives int64.
                 indices, axis = Value("int32", step.y.shape), graph.constant([1], "int32")
-                return graph.emit("ARG_MAX", [x, axis], indices, output_type=TYPES["int32"])
+                return graph.emit("ARG_MAX", [x, axis], indices, output_type=TYPES.index("int32"))
             case steps.Transpose():
                 return graph.transpose(x, step.order)
             case steps.Slice():

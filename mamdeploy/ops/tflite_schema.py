@@ -1,4 +1,4 @@
-"""The numbers of TFLite's schema: its ops, its types, and the options of the ops that we read."""
+"""The numbers of TFLite's schema: its ops, its types, and the options of the ops that we read and write."""
 
 from __future__ import annotations
 
@@ -42,6 +42,7 @@ class Options(NamedTuple):
 # As NumPy types. All other fields are int32.
 FIELD_TYPES = {
     **dict.fromkeys(("padding", "activation", "weights_format", "keep_dims", "offset", "adj_x", "adj_y"), "i1"),
+    "output_type": "i1",
     **dict.fromkeys(("alpha", "beta"), "<f4"),
 }
 # Lists of int32.
@@ -54,6 +55,7 @@ _FILTER = ("activation", "dilation_w", "dilation_h")
 
 OPTIONS = {
     "ADD": Options(11, ("activation",)),
+    "ARG_MAX": Options(40, ("output_type",)),
     "BATCH_MATMUL": Options(101, ("adj_x", "adj_y")),
     "CONCATENATION": Options(10, ("axis", "activation")),
     "CONV_2D": Options(1, (*_SLIDE, *_FILTER)),
