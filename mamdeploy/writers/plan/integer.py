@@ -63,13 +63,31 @@ def integer_plan(plan: Plan, largest_input: float | Mapping[str, Array]) -> Plan
     """None if the layers need floats. A binary network takes int16 that reaches `largest_input`, which may be given
     for each element of each input.
     """
+    result = _converted(plan, largest_input)
+    return result if isinstance(result, Plan) else None
+
+
+def integer_obstacle(plan: Plan) -> str | None:
+    """Why an int8 or binary network has no integer plan; None if it has one, needs none, or is neither."""
+    if not any(isinstance(step, _BINARY) or steps.quantization_of(step) for step in plan.steps):
+        return None
+    if all(tensor.dtype != "float32" for step in plan.steps for tensor in (*step.inputs, step.y)):
+        return None
+    result = _converted(plan, 1.0)
+    return result if isinstance(result, str) else None
+
+
+def _converted(plan: Plan, largest_input: float | Mapping[str, Array]) -> Plan | str:
     conversion = _Conversion(plan, largest_input)
-    try:
-        for step in plan.steps:
+    for step in plan.steps:
+        try:
             conversion.convert(step)
+        except _NeedsFloats:
+            return f"{step.name!r} ({getattr(step, 'kind', type(step).__name__)}) needs floats"
+    try:
         return conversion.result()
     except _NeedsFloats:
-        return None
+        return "a float input reaches no int8 or binary layer, or an output comes from none"
 
 
 class _Conversion:

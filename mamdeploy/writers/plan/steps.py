@@ -244,6 +244,10 @@ class Concatenate(TwoInputStep):
     """`[outer, a]` and `[outer, b]` to `[outer, a + b]`."""
 
 
+def quantization_of(step: Step) -> Quantization | None:
+    return getattr(step.layer if isinstance(step, FullyConnected) else step, "quantization", None)
+
+
 @dataclass(frozen=True)
 class Grid:
     """An integer `q` stands for `(q - zero)·scale`. An input's may be two arrays that broadcast to its shape."""

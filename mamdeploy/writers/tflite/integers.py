@@ -84,8 +84,7 @@ def _zeros(step: Step) -> Iterator[tuple[Tensor, int]]:
         yield step.y if isinstance(step, steps.Quantize) else step.x, step.zero
     if isinstance(step, steps.QuantizedAdd):
         yield step.other, step.other_zero
-    owner = step.layer if isinstance(step, steps.FullyConnected) else step
-    if quantization := getattr(owner, "quantization", None):
+    if quantization := steps.quantization_of(step):
         yield step.x, quantization.x_zero
         if quantization.y_zero is not None:
             yield step.y, quantization.y_zero
