@@ -20,6 +20,9 @@ _TEMPERATURE = 2.0
 _LABEL_WEIGHT = 0.3
 # A softmax ignores a shift of all its scores, but whoever reads raw scores does not.
 _SHIFT_WEIGHT = 0.01
+_ROWS_AN_INPUT = 2
+# In standard deviations of each input.
+_NOISE = 0.5
 _LEAST_KAPPA = 0.1
 _ROUNDING = 1e-5
 
@@ -52,6 +55,8 @@ class Lessons:
         rows, so that a few samples go a long way."""
         count, order = len(self._rows), torch.empty(0, dtype=torch.int64)
         least, greatest = self._rows.aminmax(dim=0)
+        # Mixtures stay in the space that the rows span. With few rows for their width, noise must show the rest.
+        noise = _NOISE * self._rows.std(dim=0) if count < _ROWS_AN_INPUT * len(least) else None
         while True:
             if len(order) < BATCH:
                 order = torch.cat([order, *(torch.randperm(count) for _ in range(math.ceil(BATCH / count)))])
@@ -60,7 +65,10 @@ class Lessons:
             mixed = x[_REAL:]
             # A negative share moves away from the other row, or mixtures would crowd the middle of the data.
             shares = torch.empty(len(mixed), 1).uniform_(-0.25, 0.5)
-            mixed.lerp_(self._rows[torch.randint(count, (len(mixed),))], shares).clamp_(least, greatest)
+            mixed.lerp_(self._rows[torch.randint(count, (len(mixed),))], shares)
+            if noise is not None:
+                mixed.addcmul_(torch.randn_like(mixed), noise)
+            mixed.clamp_(least, greatest)
             answers[_REAL:] = torch.from_numpy(self._original(mixed.numpy()))
             yield x, answers, None if self._labels is None else self._labels[chosen[:_REAL]]
 
