@@ -65,7 +65,9 @@ def export(**arguments: Any) -> object:
 @main.command()
 @click.argument("model")
 @click.option("--keep", metavar="SHARE", multiple=True, help="A share to try. Repeatable.  [default: 100% to 0.5%]")
-@click.option("--score", type=score_choice, multiple=True, help="A score to try. Repeatable.  [default: all]")
+@click.option(
+    "--score", type=score_choice, multiple=True, help="A score to try. Repeatable.  [default: magnitude and selection]"
+)
 @compression_options
 @click.option("--plot", metavar="FILE", help="Also draw the results, as .png, .svg or .pdf.")
 @data_option

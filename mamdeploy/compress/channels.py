@@ -91,7 +91,7 @@ def find_bundles(model: ir.Model, layers: Sequence[PlacedLayer]) -> list[Bundle]
                 else:
                     neighbours.append(node)
             for neighbour in neighbours:
-                if neighbour is None or not _acts_by_channel(neighbour):
+                if neighbour is None or not acts_by_channel(neighbour):
                     closed = False
                 elif neighbour not in nodes:
                     nodes.add(neighbour)
@@ -107,7 +107,7 @@ def _constants(node: ir.Node) -> list[Array]:
     return [array for array in map(constant, node.inputs) if array is not None]
 
 
-def _acts_by_channel(node: ir.Node) -> bool:
+def acts_by_channel(node: ir.Node) -> bool:
     if node.domain != "" or len(node.outputs) != 1:
         return False
     if node.op_type == "BatchNormalization":

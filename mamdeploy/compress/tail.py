@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from mamdeploy import ops
 from mamdeploy.compress.calibration import can_watch
-from mamdeploy.compress.channels import _acts_by_channel
+from mamdeploy.compress.channels import acts_by_channel
 from mamdeploy.errors import ModelError, UsageError
 from mamdeploy.graph import constant, describe, dims
 
@@ -152,7 +152,7 @@ def _channels_end(start: ir.Value, width: int) -> ir.Value | None:
 
     def is_ready(node: ir.Node) -> bool:
         arrays = [constant(value) for value in node.inputs if value is not None and value not in inside]
-        return _acts_by_channel(node) and all(array is not None and array.size in (1, width) for array in arrays)
+        return acts_by_channel(node) and all(array is not None and array.size in (1, width) for array in arrays)
 
     while ready := next(filter(is_ready, waiting), None):
         value = ready.outputs[0]

@@ -19,8 +19,8 @@ import onnx_ir as ir
 
 from mamdeploy.graph import Array, add_constant, constant, dims, layer_name, replace_value, sole_reader
 from mamdeploy.ops.dynamic import DYNAMIC_GEMM, less_zero
-from mamdeploy.ops.placement import Storage, _bias, _sparse_matrix, _weight
-from mamdeploy.ops.sparse import _MOST_EXPANSION, DENSIFY, SparseMatrix, most_expanded
+from mamdeploy.ops.placement import Storage, read_bias, read_sparse_matrix, read_weight
+from mamdeploy.ops.sparse import DENSIFY, MOST_EXPANSION, SparseMatrix, most_expanded
 
 # Where each product takes the zero point of its weights, which are its second input.
 ZERO_INPUTS = {
@@ -112,14 +112,14 @@ def _expandable(centred: SparseMatrix) -> SparseMatrix:
         return centred
     dense = centred.to_dense()
     kept = dense != 0
-    kept.flat[:: _MOST_EXPANSION if neurons * inputs > most_expanded(stored) else kept.size] = True
+    kept.flat[:: MOST_EXPANSION if neurons * inputs > most_expanded(stored) else kept.size] = True
     return replace(SparseMatrix.from_dense(kept), values=dense[kept])
 
 
 def _read(node: ir.Node) -> DynamicLayer | None:
     if DYNAMIC_GEMM.matches(node):
         x, scale, zero, bias = (node.inputs[index] for index in (0, 5, 4, 6))
-        return _layer([node], _sparse_matrix(node, 1), x, scale, zero, bias)
+        return _layer([node], read_sparse_matrix(node, 1), x, scale, zero, bias)
     if (zero_input := ZERO_INPUTS.get((node.domain, node.op_type))) is None:
         return None
     inputs, nodes = [*node.inputs, *[None] * 6], [node]
@@ -135,7 +135,7 @@ def _read(node: ir.Node) -> DynamicLayer | None:
             return None
         step, scale = sorted(unit.inputs, key=lambda value: constant(value) is not None)
         x, nodes = _quantized(inputs[0], step, inputs[2]), [node, cast, scaling]
-    return _layer(nodes, _weight(node, transposed=True), x, scale, inputs[zero_input], inputs[zero_input + 1])
+    return _layer(nodes, read_weight(node, transposed=True), x, scale, inputs[zero_input], inputs[zero_input + 1])
 
 
 def _other(node: ir.Node, value: ir.Value) -> ir.Value | None:
@@ -158,14 +158,14 @@ def _layer(
         return None
     neurons, rank = weight.shape[0], len(dims(x) or [None])
     defaults = None, np.zeros(neurons, weight.dtype), np.zeros(neurons, np.float32)
-    scale, zero, bias = (_bias(v, neurons, rank) if v else d for v, d in zip(others, defaults, strict=True))
+    scale, zero, bias = (read_bias(v, neurons, rank) if v else d for v, d in zip(others, defaults, strict=True))
     if scale is None or zero is None or bias is None or scale.dtype != np.float32 or zero.dtype != weight.dtype:
         return None
     product, y = nodes[0], nodes[-1].outputs[0]
     if DYNAMIC_GEMM.matches(product):
         return DynamicLayer(product.name or "layer", weight, zero, scale, bias, "sparse", x, nodes)
     add = sole_reader(y, "Add") if others[2] is None else None
-    if add and add.graph is product.graph and (added := _bias(_other(add, y), neurons, rank)) is not None:
+    if add and add.graph is product.graph and (added := read_bias(_other(add, y), neurons, rank)) is not None:
         bias, nodes = added, [*nodes, add]
     if not isinstance(weight, SparseMatrix):
         return DynamicLayer(_name(product), weight, zero, scale, bias, "dense", x, nodes)

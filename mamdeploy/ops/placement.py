@@ -175,7 +175,7 @@ def _read(node: ir.Node) -> PlacedLayer | None:
 
 def _read_ours(node: ir.Node) -> PlacedLayer | None:
     variant = VARIANTS[node.op_type]
-    weight = _sparse_matrix(node, 1) if variant.sparse else _weight(node, transposed=False)
+    weight = read_sparse_matrix(node, 1) if variant.sparse else read_weight(node, transposed=False)
     first = variant.op.inputs.index("bias")
     roles = zip(variant.op.inputs[first:], map(constant, node.inputs[first:]), strict=True)
     arrays = {role: array for role, array in roles if array is not None}
@@ -188,18 +188,18 @@ def _read_ours(node: ir.Node) -> PlacedLayer | None:
 
 def _read_standard(node: ir.Node) -> PlacedLayer | None:
     attributes = node.attributes
-    weight = _weight(node, transposed=not attributes.get_int("transB"))
+    weight = read_weight(node, transposed=not attributes.get_int("transB"))
     if weight is None or weight.dtype != np.float32 or attributes.get_int("transA") or not all_finite(weight):
         return None
     neurons, nodes = weight.shape[0], [node]
     bias = np.zeros(neurons, np.float32)
     if len(node.inputs) > 2 and node.inputs[2] is not None:
-        if (given := _bias(node.inputs[2], neurons, rank=2)) is None:
+        if (given := read_bias(node.inputs[2], neurons, rank=2)) is None:
             return None
         bias = given * np.float32(attributes.get_float("beta", 1.0))
     elif (add := sole_reader(node.outputs[0], "Add")) and add.graph is node.graph:
         other = add.inputs[1 if add.inputs[0] is node.outputs[0] else 0]
-        if (given := _bias(other, neurons, rank=len(dims(node.outputs[0]) or [neurons]))) is not None:
+        if (given := read_bias(other, neurons, rank=len(dims(node.outputs[0]) or [neurons]))) is not None:
             bias, nodes = given, [node, add]
     if (alpha := np.float32(attributes.get_float("alpha", 1.0))) != 1:
         weight = replace(weight, values=weight.values * alpha) if isinstance(weight, SparseMatrix) else weight * alpha
@@ -209,7 +209,7 @@ def _read_standard(node: ir.Node) -> PlacedLayer | None:
     return PlacedLayer(name, Layer("gemm", weight, bias), "expanded" if expanded else "dense", nodes)
 
 
-def _bias(value: ir.Value | None, neurons: int, rank: int) -> Array | None:
+def read_bias(value: ir.Value | None, neurons: int, rank: int) -> Array | None:
     array = constant(value)
     if (
         array is None
@@ -233,17 +233,17 @@ def _weight_nodes(node: ir.Node) -> list[ir.Node]:
     return [*chain, producer] if producer and DENSIFY.matches(producer) else []
 
 
-def _weight(node: ir.Node, transposed: bool) -> Array | SparseMatrix | None:
+def read_weight(node: ir.Node, transposed: bool) -> Array | SparseMatrix | None:
     """The second input as `[neurons, inputs]`."""
     if chain := _weight_nodes(node):
-        return _sparse_matrix(chain[-1], 0) if len(chain) == 1 + transposed else None
+        return read_sparse_matrix(chain[-1], 0) if len(chain) == 1 + transposed else None
     array = constant(node.inputs[1])
     if array is None or array.ndim != 2 or array.size == 0:
         return None
     return array.T if transposed else array
 
 
-def _sparse_matrix(node: ir.Node, first: int) -> SparseMatrix | None:
+def read_sparse_matrix(node: ir.Node, first: int) -> SparseMatrix | None:
     values, columns, lengths = map(constant, node.inputs[first : first + 3])
     if values is None or columns is None or lengths is None:
         return None

@@ -20,7 +20,7 @@ INPUTS = ("values", "columns", "row_lengths")
 MOST_INPUTS = 1 << 24
 _MOST_EXPANDED_WEIGHTS = 1 << 31
 _FREELY_EXPANDED_WEIGHTS = 1 << 22
-_MOST_EXPANSION = 64
+MOST_EXPANSION = 64
 
 _INDEX_TYPES = (ir.DataType.UINT8, ir.DataType.UINT16, ir.DataType.INT32)
 _BLOCK_ELEMENTS = 1 << 22
@@ -91,7 +91,7 @@ def index_type(largest: int) -> np.dtype[np.generic]:
 
 def most_expanded(stored: int) -> int:
     """How many weights `Densify` may make of so many stored ones. A sparser layer needs a sparse op."""
-    return min(max(_FREELY_EXPANDED_WEIGHTS, _MOST_EXPANSION * stored), _MOST_EXPANDED_WEIGHTS)
+    return min(max(_FREELY_EXPANDED_WEIGHTS, MOST_EXPANSION * stored), _MOST_EXPANDED_WEIGHTS)
 
 
 def check_matrix(node: ir.Node, first: int, dtypes: Sequence[ir.DataType]) -> tuple[Dim, int, SparseMatrix | None]:
