@@ -14,7 +14,7 @@ from mamdeploy.runtime.compare import Comparison
 from mamdeploy.runtime.runner import Runner
 from mamdeploy.runtime.tflite import open_tflite, runtime_name
 from mamdeploy.writers.plan import Plan
-from mamdeploy.writers.plan.rounding import rounding
+from mamdeploy.writers.plan.rounding import inexact_rounding
 from mamdeploy.writers.tflite import write_tflite
 
 # TFLite's int8 ops round in their own way, which moves some activations by a step in every layer.
@@ -40,7 +40,7 @@ def write_verified_tflite(
     runner = open_tflite(path, "the exported model")
     if changed := [name for name, grid in grids.items() if runner.quantization.get(name) != grid]:
         raise VerificationError(f"the export would change the scale of {changed[0]!r}; nothing was written")
-    result = agreement(expected, runner, samples, "tipping" if rounding(plan) == "tipping" else "rounded")
+    result = agreement(expected, runner, samples, inexact_rounding(plan))
     if result.fault and (facts.exact or not result.comparison.relative_error <= _ERROR_OF_INT8_OPS):
         raise VerificationError(f"the export is wrong in {runtime_name()}: {result.fault}; nothing was written")
     return TfliteReport(runtime_name(), facts.arena_bytes, facts.operators, result.comparison, facts.exact), runner

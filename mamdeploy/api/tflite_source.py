@@ -8,12 +8,13 @@ by quantising the input.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 
+from mamdeploy.api.conformance import paired_results
 from mamdeploy.api.probing import probe
 from mamdeploy.data import Samples
 from mamdeploy.errors import VerificationError
@@ -97,9 +98,8 @@ class TfliteOrigin:
                         )
 
     def compare(self, candidate: Runner, samples: Samples, classes: Classes | None) -> SourceCheck:
-        reference = replace(self.runner(), inputs=candidate.inputs)
-        batches = samples.batches(candidate.batch_size(samples))
-        pairs = [(reference.run(batch), candidate.run(batch)) for batch in batches]
+        reference = self.runner()
+        pairs = paired_results(reference, candidate, samples)
         comparison, steps = compare_outputs(reference.outputs, pairs, samples, classes), []
         for name in reference.outputs:
             if pairs[0][0][name].dtype in (np.int8, np.uint8):

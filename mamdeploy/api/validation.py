@@ -19,7 +19,7 @@ from mamdeploy.recognize import recognize
 from mamdeploy.runtime.compare import Classes, Comparison, compare, unequal
 from mamdeploy.runtime.generate import Shapes
 from mamdeploy.runtime.runner import Runner, input_specs
-from mamdeploy.writers.plan.rounding import Rounding, rounding
+from mamdeploy.writers.plan.rounding import Rounding, inexact_rounding
 
 _OP_BY_OP = "equal op by op, up to the rounding of TFLite's kernels"
 
@@ -56,7 +56,7 @@ def validate(
     if isinstance(expected, TfliteFile) and not isinstance(actual, TfliteFile):
         expected = _readable(expected) or expected
     _require_same_interface(expected, actual)
-    if data is None and not shapes:
+    if data is None:
         data = expected.own_data or actual.own_data
     samples = expected.samples(data, shapes, CHECKED_SAMPLES)
     classes, fault, verdict = Classes.find(expected.model, samples), None, "equal up to float rounding"
@@ -127,7 +127,7 @@ def _allowed_rounding(reference: Artifact, samples: Samples, shapes: Shapes | No
     graph = source.model.clone()
     recognize(graph)
     try:
-        return "tipping" if rounding(plan_for(graph, samples, shapes)) == "tipping" else "rounded"
+        return inexact_rounding(plan_for(graph, samples, shapes))
     except (ModelError, UsageError):
         return "rounded"
 
