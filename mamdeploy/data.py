@@ -84,7 +84,11 @@ def load_samples(source: DataSource, inputs: Sequence[TensorSpec], *, finite: bo
     label_key = next((key for key in LABEL_NAMES if key in stored and key not in keys.values()), None)
     if label_key is None:
         return result
-    return replace(result, labels=_checked_labels(_array(stored, label_key), label_key, len(result)))
+    labels = _array(stored, label_key)
+    # A single sample's one-hot row or targets may lack the sample axis, as the sample may.
+    if batched and len(result) == 1 and labels.ndim and len(labels) > 1:
+        labels = labels[None]
+    return replace(result, labels=_checked_labels(labels, label_key, len(result)))
 
 
 def load_images(folder: ImageFolder, inputs: Sequence[TensorSpec], outputs: int | None) -> Samples:
@@ -153,7 +157,7 @@ def _with_type(array: Array, spec: TensorSpec, finite: bool) -> Array:
     if array.dtype.kind not in {"f": "biuf", "O": ""}.get(dtype.kind, "biu"):
         wanted = "strings" if dtype.kind == "O" else dtype
         raise DataError(f"input {spec.name!r} takes {wanted}, but the data is {array.dtype}")
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         converted = array.astype(dtype, copy=False)
     if dtype.kind != "f":
         if converted is not array and not np.array_equal(converted, array):

@@ -6,6 +6,7 @@ sparse tensors, and external data that is missing, short or outside the model's 
 
 from __future__ import annotations
 
+import logging
 from collections import ChainMap
 from collections.abc import Iterable
 from pathlib import Path
@@ -23,6 +24,9 @@ _EXTERNAL_FILES = "external_files"
 _PROTOBUF_LIMIT = 2**31
 # External tensors up to this size are read at once, since each mapping holds a file descriptor.
 _EAGER_BYTES = 4096
+
+# Without any handler, Python prints onnx_ir's warnings, and with them a file's names as they are.
+logging.getLogger("onnx_ir").addHandler(logging.NullHandler())
 
 
 def read(source: Path | onnx.ModelProto) -> ir.Model:
