@@ -117,7 +117,7 @@ def _entry(fields: Mapping[str, Any]) -> Entry:
 
 
 def _stage(name: str, kernel: str, encoding: str, **counts: int) -> Stage:
-    return Stage(*map(_text, (name, kernel, encoding)), **{key: _count(value) for key, value in counts.items()})
+    return Stage(_text(name), _text(kernel), _text(encoding), **{key: _count(value) for key, value in counts.items()})
 
 
 def _argument(name: str, dtype: str, shape: Sequence[int], scale: Any, zero: Any) -> Argument:
