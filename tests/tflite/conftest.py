@@ -1,5 +1,6 @@
 import json
 import os
+import platform
 import subprocess
 from pathlib import Path
 
@@ -29,6 +30,8 @@ def run_old(tmp_path_factory):
     pipes = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
     def run(runtime, path, arena, inputs, output_count):
+        if runtime == "micro" and platform.machine() != "x86_64":
+            pytest.skip("tflite-micro is built only for x86-64")
         np.savez(f"{path}.in.npz", *inputs)
         print(json.dumps([runtime, str(path), arena, output_count]), file=child.stdin, flush=True)
         if (status := child.stdout.readline().strip()) != "0":

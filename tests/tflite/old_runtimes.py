@@ -6,12 +6,15 @@ results go to `FILE.out.npz`. Each line of output is an exit status: 0, 1 for an
 
 import json
 import os
+import platform
 import sys
 import traceback
 
 import numpy as np
-from tflite_micro.python.tflite_micro import runtime as micro
 from tflite_runtime.interpreter import Interpreter
+
+if platform.machine() == "x86_64":
+    from tflite_micro.python.tflite_micro import runtime as micro
 
 
 def in_micro(path, arena, samples, output_count):
