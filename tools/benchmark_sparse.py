@@ -5,15 +5,12 @@ Needs the `bench` extra. Set MAMDEPLOY_ISA to time another instruction set.
 
 from __future__ import annotations
 
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
+from benchmark_commands import measure_command
 from side_by_side import (
     Floats,
     Rows,
@@ -129,10 +126,8 @@ def vgg_head(rng: np.random.Generator) -> Rows:
         head = GraphBuilder(25088).dense(gaussian(rng, 4096, 25088)).relu().dense(gaussian(rng, 4096, 4096))
         onnx.save(head.build(), source)
         del head
-        arguments: list[Any] = ["export", source, "-o", output, "--keep", "0.1%", "--layers", "*"]
-        start = time.perf_counter()
-        process = subprocess.run([sys.executable, "-c", _MEASURED_COMMAND, *arguments], capture_output=True, check=True)
-        seconds, peak = time.perf_counter() - start, int(process.stdout.split()[-1]) / source.stat().st_size
+        seconds, peak_bytes = measure_command(["export", source, "-o", output, "--keep", "0.1%", "--layers", "*"])
+        peak = peak_bytes / source.stat().st_size
         contenders = {"ours": through_session(output), "dense": through_session(source)}
         ours, dense = race(contenders, batches_of(relu_inputs(rng, 25088, 32), 1)).values()
         yield [
@@ -143,13 +138,6 @@ def vgg_head(rng: np.random.Generator) -> Rows:
             f"{dense:,.0f} ({ratio(dense, ours)})",
         ]
 
-
-_MEASURED_COMMAND = """
-from mamdeploy.cli import main
-from mamdeploy.runtime.timing import peak_bytes
-main(standalone_mode=False)
-print(peak_bytes())
-"""
 
 _BY_BATCH = [f"Batch {batch}" for batch in BATCHES]
 SECTIONS = {
