@@ -12,10 +12,12 @@ import onnx_ir as ir
 from mamdeploy import ops
 from mamdeploy.api import drafts
 from mamdeploy.api.exporting import export
+from mamdeploy.api.image_export import ImageExport
 from mamdeploy.api.inspection import LayerSummary
 from mamdeploy.api.sources import ModelSource, Source, data_files
 from mamdeploy.compress import Probe, Progress, parse_share
 from mamdeploy.compress.dequantization import dequantize
+from mamdeploy.compress.splitting import Shuffle
 from mamdeploy.compress.tail import Tail, find_tail
 from mamdeploy.compress.tail_rows import TailFunction, row_classes, row_targets, trunk_rows
 from mamdeploy.compress.targets import matching_layers
@@ -23,9 +25,10 @@ from mamdeploy.data import DataSource, Samples
 from mamdeploy.errors import DataError, UsageError
 from mamdeploy.extras import needs_extra
 from mamdeploy.files import staged, temporary_path
+from mamdeploy.graph import Array, format_shape
 from mamdeploy.recognize import recognize
 from mamdeploy.runtime.compare import Classes, Comparison, compare
-from mamdeploy.runtime.runner import Outputs
+from mamdeploy.runtime.runner import Runner, takes_images
 from mamdeploy.writers import write_onnx
 
 if TYPE_CHECKING:
@@ -53,6 +56,8 @@ class ConvertReport:
     training_samples: int
     steps: int
     labels_used: bool
+    # Why training left out labels that were given.
+    unused_labels: str | None
     # The converted model against the source, on samples that training never saw.
     held_out: Comparison
     # The root-mean-square errors of the two against regression targets, on those samples.
@@ -61,6 +66,8 @@ class ConvertReport:
     source_bytes: int
     bytes: int
     layers: Sequence[LayerSummary]
+    # False if an output of the written model is no better than a constant.
+    passed: bool
 
 
 def convert(
@@ -86,8 +93,16 @@ def convert(
         from mamdeploy.torch.conversion import Plan, retrain
         from mamdeploy.torch.distillation import Lessons
     source, probe = Source.open(model), Probe(drafts.load, progress)
-    if (samples := source.read_samples(data)) is None:
-        raise UsageError("convert needs real samples to train on; give them with --data")
+    if takes_images(source.model):
+        raise UsageError(
+            f"{source.name} decodes images, which convert cannot train through; "
+            "convert the model that it was exported from, then export that with --images"
+        )
+    if data is None or (samples := source.read_samples(data)) is None:
+        own = ", since a zoo model's own are test images" if source.own_data else ""
+        raise UsageError(f"convert needs real samples to train on{own}; give them with --data")
+    # This records in the model how a folder's images were prepared.
+    ImageExport.of(False, source, data, "onnx")
     training, held_out = _split(samples, seed)
     with staged(target, [*source.files, *data_files(data)]) as draft:
         graph = source.model
@@ -95,7 +110,7 @@ def convert(
         reference = probe.load(graph)
         dequantize(graph)
         # Wrong labels are refused before any work.
-        Classes.find(graph, samples)
+        classes = Classes.find(graph, samples)
         tail, converted, pruned = _choose(find_tail(graph, "convert"), graph, layers)
         kinds = [_KINDS[to] if n in converted else link.placed.layer.kind for n, link in enumerate(tail.links)]
         plan = Plan(kinds, [] if share is None else pruned, share, epochs, seed)
@@ -103,6 +118,7 @@ def convert(
         original, rows = TailFunction(graph, tail, probe), trunk_rows(graph, tail, probe, training)
         labels = row_classes(graph, tail, training, len(rows)), row_targets(tail, training, len(rows))
         lessons = Lessons(original, rows, *labels)
+        regressed = str(tail.output and tail.output.name)
         retrain(graph, original, lessons, rows, plan, probe)
 
         trained = ops.find_layers(graph)
@@ -111,11 +127,12 @@ def convert(
             write_onnx(graph, path)
             exported = export(path, draft, data=held_out.arrays)
         result = Source.open(draft).runner()
-        if labels[0] is not None and not lessons.uses_labels:
-            held_out = replace(held_out, labels=None)
-        comparison = compare(reference, result, held_out, Classes.find(graph, held_out))
+        comparison = compare(reference, result, held_out, classes)
+        if comparison.at_chance and not lessons.uses_labels:
+            unlabelled = replace(held_out, labels=None)
+            comparison = compare(reference, result, unlabelled, Classes.find(graph, unlabelled))
         regresses = lessons.uses_labels and labels[0] is None
-        errors = [_rms_error(x.run(held_out), held_out) if regresses else None for x in (reference, result)]
+        errors = [_rms_error(x, regressed, held_out) if regresses else None for x in (reference, result)]
     names = [link.placed.name for link in tail.links]
     return ConvertReport(
         source=source.name,
@@ -129,12 +146,14 @@ def convert(
         training_samples=len(training),
         steps=plan.steps(len(rows)),
         labels_used=lessons.uses_labels,
+        unused_labels=None if lessons.uses_labels else _why_unused(samples.labels, labels, tail),
         held_out=comparison,
         source_rms_error=errors[0],
         rms_error=errors[1],
         source_bytes=source.bytes,
         bytes=exported.after.bytes,
         layers=exported.layers,
+        passed=not comparison.lost_outputs,
     )
 
 
@@ -154,10 +173,13 @@ def _check(target: Path, to: str, keep: float | None, epochs: int | None, seed: 
 
 
 def _split(samples: Samples, seed: int) -> tuple[Samples, Samples]:
-    if len(samples) < _FEWEST_SAMPLES:
-        raise DataError(f"convert needs at least {_FEWEST_SAMPLES} samples, and the data has {len(samples)}")
-    order, count = np.random.default_rng(seed).permutation(len(samples)), min(len(samples) // _HELD_OUT, _MOST_HELD_OUT)
-    return samples.take(order[count:]), samples.take(order[:count])
+    shuffle = Shuffle(samples, seed)
+    if shuffle.distinct < _FEWEST_SAMPLES:
+        raise DataError(
+            f"convert needs at least {_FEWEST_SAMPLES} samples that differ, and the data has {shuffle.distinct}"
+        )
+    held_out, training = shuffle.parts([min(shuffle.distinct // _HELD_OUT, _MOST_HELD_OUT)])
+    return samples.take(training), samples.take(held_out)
 
 
 def _choose(tail: Tail, graph: ir.Model, patterns: str | Sequence[str]) -> tuple[Tail, list[int], list[int]]:
@@ -172,7 +194,19 @@ def _choose(tail: Tail, graph: ir.Model, patterns: str | Sequence[str]) -> tuple
     return tail, hidden, list(range(last + 1)) if tail.widens else hidden
 
 
-def _rms_error(outputs: Outputs, samples: Samples) -> float:
+def _why_unused(given: Array | None, fitted: tuple[Array | None, Array | None], tail: Tail) -> str | None:
+    """`fitted` is what was `given` as classes and as targets, where it can be that."""
+    if given is None:
+        return None
+    if fitted[0] is not None:
+        return "the source predicts them no better than chance"
+    if fitted[1] is not None:
+        return "the source predicts them no better than their mean does"
+    names = ", ".join(map(repr, sorted(tail.reaches)))
+    return f"with shape {format_shape(given.shape)}, they are neither classes nor float targets of output {names}"
+
+
+def _rms_error(runner: Runner, output: str, samples: Samples) -> float:
     assert samples.labels is not None
-    errors = next(iter(outputs.values())).ravel().astype(np.float64) - samples.labels.ravel()
+    errors = runner.run(samples)[output].ravel().astype(np.float64) - samples.labels.ravel()
     return float(np.sqrt(np.square(errors).mean()))

@@ -35,6 +35,8 @@ class SweepPoint:
     relative_error: float
     bytes: int
     latency_us: float
+    # The error against the outputs' spread across samples, where the relative error understates it.
+    spread_error: float | None = None
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class SweepReport:
     held_out_samples: int
     points: Sequence[SweepPoint]
     plot: str | None
+    # Why labels that were given measured nothing.
+    unused_labels: str | None = None
 
 
 def sweep(
@@ -92,8 +96,10 @@ def sweep(
                 runner, size = Runner.onnxruntime(path, pruned, "the pruned model"), drafts.written_bytes(path)
             result = compare(reference, runner, held_out, classes)
             accuracy, latency = result.reference_accuracy, drafts.latency(runner, held_out)
-            points.append(SweepPoint(name, share, kept, result.accuracy, result.relative_error, size, latency))
-        report = SweepReport(source.name, source.bytes, accuracy, len(calibration), len(held_out), points, None)
+            figures = result.accuracy, result.relative_error, size, latency, result.hidden_error
+            points.append(SweepPoint(name, share, kept, *figures))
+        counts = len(calibration), len(held_out)
+        report = SweepReport(source.name, source.bytes, accuracy, *counts, points, None, result.unused_labels)
         if draft:
             save_plot(report, draft)
     return report if plot is None else replace(report, plot=os.fspath(plot))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import mamdeploy
-from mamdeploy.cli.options import data_option, reported
+from mamdeploy.cli.options import reported
 from mamdeploy.cli.printing import line, table
 from mamdeploy.cli.progress import progress_bars
 from mamdeploy.cli.text import change, size
@@ -35,7 +35,11 @@ if TYPE_CHECKING:
 )
 @click.option("--epochs", type=int, help="Passes over the data, of at least 50 steps each.  [default: up to 40]")
 @click.option("--seed", type=int, default=0, show_default=True, help="Seeds the held-out samples and the training.")
-@data_option
+@click.option(
+    "--data",
+    metavar="FILE",
+    help="Samples to train on: .npz or .npy with optional labels, or a folder of images by class.",
+)
 @reported
 def convert(**arguments: Any) -> object:
     """Retrain a model's final dense layers as MAM, binary or sparse ones.
@@ -67,10 +71,12 @@ def show(report: ConvertReport) -> None:
         line(
             f"Kept {report.kept_weights:,} of {report.weights:,} weights ({share:.3g}%) in {', '.join(report.pruned)}."
         )
-    agreement = "" if check.top1_agreement is None else f", top-1 agreement {check.top1_agreement:.2f}%"
-    cosine = min(output.cosine for output in check.outputs)
-    line(
-        f"Against the source on {check.samples:,} held-out samples: "
-        f"relative error {check.relative_error:.3g}, cosine {cosine:.4f}{agreement}."
-    )
+    if report.unused_labels:
+        line(f"Training left out the labels: {report.unused_labels}.")
+    line(f"Against the source on {check.samples:,} held-out samples: {check.describe()}.")
     line(f"Wrote {report.output}")
+    if not report.passed:
+        line(
+            f"FAILED: output {', '.join(check.lost_outputs)} is no better than a constant; "
+            "keep more weights, or give more samples or epochs."
+        )

@@ -102,6 +102,7 @@ def _export(report: ExportReport) -> None:
         _near_ties(check)
     else:
         _losses(report.compression, check)
+    _doubts(check)
     if images := report.images:
         line(
             f"It takes JPEG or PNG bytes. On {images.generated_images + images.real_images:,} images, its pixels are "
@@ -144,12 +145,24 @@ def _compression(done: Compression) -> None:
 
 def _losses(done: Compression, check: Comparison) -> None:
     seen = f" ({done.calibration_samples:,} of them also calibrated it)" if done.calibration_samples else ""
-    cosine = min(output.cosine for output in check.outputs)
-    agreement = "" if check.top1_agreement is None else f", top-1 agreement {check.top1_agreement:.2f}%"
-    line(
-        f"Against the source on {_samples(check)}{' (held out)' if done.search else seen}: "
-        f"relative error {check.relative_error:.3g}, cosine {cosine:.4f}{agreement}."
-    )
+    line(f"Against the source on {_samples(check)}{' (held out)' if done.search else seen}: {check.describe()}.")
+
+
+def _doubts(check: Comparison) -> None:
+    if check.lost_outputs:
+        line(f"Warning: output {', '.join(check.lost_outputs)} is no better than a constant.")
+    if check.at_chance:
+        line("Warning: the source predicts the labels no better than chance.")
+    _unused_labels(check.unused_labels)
+
+
+def _unused_labels(reason: str | None) -> None:
+    if reason:
+        line(f"The labels give no accuracy: {reason}.")
+
+
+def _error(relative: float, of_spread: float | None) -> str:
+    return f"{relative:.3g}" + (f" ({of_spread:.3g} of the spread)" if of_spread else "")
 
 
 def _sweep(report: SweepReport) -> None:
@@ -158,11 +171,12 @@ def _sweep(report: SweepReport) -> None:
 
     rows = [["source", "", "", *accuracy(report.source_accuracy), "", size(report.source_bytes), ""]]
     for x in report.points:
-        costs = f"{x.relative_error:.3g}", size(x.bytes), duration(x.latency_us)
+        costs = _error(x.relative_error, x.spread_error), size(x.bytes), duration(x.latency_us)
         rows.append([x.score, f"{100 * x.keep:g}%", f"{x.kept_weights:,}", *accuracy(x.accuracy), *costs])
     quality = ["Relative error"] if report.source_accuracy is None else ["Accuracy", "Relative error"]
     table(["Score", "Kept", "Weights", *quality, "Size", "Latency"], rows)
     line(f"Calibrated on {report.calibration_samples:,} real samples, measured on {report.held_out_samples:,} others.")
+    _unused_labels(report.unused_labels)
     if report.plot:
         line(f"Wrote {report.plot}")
 
@@ -184,13 +198,19 @@ def _validate(report: ValidateReport) -> None:
     check = report.comparison
     table(
         ["Output", "Largest difference", "Relative error", "Cosine"],
-        ([x.name, f"{x.max_error:.3g}", f"{x.relative_error:.3g}", f"{x.cosine:.6f}"] for x in check.outputs),
+        (
+            [x.name, "-", f"{x.relative_error:.2%} differ", "-"]
+            if x.cosine is None
+            else [x.name, f"{x.max_error:.3g}", _error(x.relative_error, x.hidden_error), f"{x.cosine:.6f}"]
+            for x in check.outputs
+        ),
     )
     if check.top1_agreement is not None:
         line(f"Top-1 agreement: {check.top1_agreement:.2f}%")
     if check.accuracy is not None:
         line(f"Accuracy: {check.reference_accuracy:.2f}% (reference), {check.accuracy:.2f}% (candidate)")
     line(f"{'Passed' if report.passed else 'FAILED'} on {_samples(check)}: {report.verdict}.")
+    _doubts(check)
     _near_ties(check)
 
 

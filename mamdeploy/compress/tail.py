@@ -48,8 +48,10 @@ class Tail:
     links: Sequence[Link]
     # What turns the rows of the last link into probabilities. A final Sigmoid is not among that link's bridges.
     squash: Literal["softmax", "sigmoid"] | None
-    # Whether those rows, once squashed, are the model's first output in some shape. Only then do labels apply to them.
-    is_output: bool
+    # The output that is those rows, once squashed, in some shape. Only then do targets apply to them.
+    output: ir.Value | None
+    # The names of all outputs that are computed from them.
+    reaches: frozenset[str]
 
     @property
     def width(self) -> int:
@@ -117,7 +119,9 @@ def _with_ending(model: ir.Model, chain: list[Link]) -> Tail:
             if _is(node, "Sigmoid") or (_is(node, "Softmax", "LogSoftmax") and _normalises(node, last)):
                 squash = "sigmoid" if node.op_type == "Sigmoid" else "softmax"
                 values += _reshaped(node.outputs[0])
-    return Tail(chain, squash, model.graph.outputs[0] in values)  # type: ignore[arg-type]
+    output = next((value for value in model.graph.outputs if value in values), None)
+    reaches = frozenset(str(value.name) for value in _weightless_ending(last.placed.y) or () if value.is_graph_output())
+    return Tail(chain, squash, output, reaches)  # type: ignore[arg-type]
 
 
 def _normalises(softmax: ir.Node, last: Link) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,7 +11,7 @@ import onnx_ir as ir
 from mamdeploy.compress.calibration import Probe
 from mamdeploy.compress.tail import Bridge, Tail
 from mamdeploy.data import Samples
-from mamdeploy.graph import Array, add_constant, constant
+from mamdeploy.graph import Array, add_constant, constant, dims
 from mamdeploy.runtime.compare import Classes
 
 # Of a central difference, relative to the value: about the cube root of float32's precision.
@@ -101,16 +102,21 @@ def trunk_rows(model: ir.Model, tail: Tail, probe: Probe, samples: Samples) -> A
 
 
 def row_classes(model: ir.Model, tail: Tail, samples: Samples, rows: int) -> Array | None:
-    """The class of each of `trunk_rows`, if the tail gives class scores and the samples have class labels."""
-    classes = Classes.find(model, samples) if tail.is_output else None
-    if classes is None or classes.count != tail.width or (labels := classes.of(samples)) is None:
-        return None
-    # A model with a fixed batch drops the last few samples, or repeats them all.
-    return np.resize(labels, rows)
+    """The class of each of `trunk_rows`, if the tail decides classes and the samples have class labels."""
+    for reading in Classes.find(model, samples).readings:
+        labels = reading.of(samples) if reading.output in tail.reaches else None
+        if labels is not None and labels.min() >= 0 and labels.max() < max(tail.width, 2):
+            # A model with a fixed batch drops the last few samples, or repeats them all.
+            return np.resize(labels, rows)
+    return None
 
 
 def row_targets(tail: Tail, samples: Samples, rows: int) -> Array | None:
     """The same for labels that hold a value for each of the tail's outputs."""
-    if not tail.is_output or samples.labels is None or samples.labels[0].size % tail.width:
+    if tail.output is None or samples.labels is None or samples.labels[0].size % tail.width:
+        return None
+    sizes = (dims(tail.output) or (None,) * 2)[int(samples.batched) :]
+    fixed = [size for size in sizes if isinstance(size, int)]
+    if len(fixed) == len(sizes) and math.prod(fixed) != samples.labels[0].size:
         return None
     return np.resize(samples.labels, (rows, tail.width))

@@ -7,11 +7,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import onnx_ir as ir
 
 from mamdeploy.data import Samples
-from mamdeploy.errors import DataError, ModelError
-from mamdeploy.graph import Array, dims, format_shape
+from mamdeploy.errors import ModelError
+from mamdeploy.graph import Array, format_shape
+from mamdeploy.runtime.readings import Classes as Classes
+from mamdeploy.runtime.readings import beats_chance
 from mamdeploy.runtime.runner import Outputs, Runner, fixed_batch
 
 # Two floats are equal up to rounding within this share of |reference| + the mean |reference| of their batch.
@@ -19,6 +20,12 @@ TOLERANCE = 1e-4
 _HALF_TOLERANCE = 1e-2
 # A value this large that both models agree on is a mask, and says nothing of the others' size.
 _MASK = 1e8
+# Outputs whose spread is below this share of their size are constant, but for rounding.
+_LEAST_SPREAD = 1e-6
+# The error against the spread is worth telling once it is so many times the relative error.
+_HIDDEN = 2
+# A constant has an error of 1 against the spread, at best.
+_NEARLY_CONSTANT = 0.95
 
 
 @dataclass(frozen=True)
@@ -28,9 +35,19 @@ class OutputDifference:
     # Values further apart than rounding explains; integers must be equal.
     mismatches: int
     max_error: float
-    # ‖candidate − reference‖ / ‖reference‖ over all samples.
+    # ‖candidate − reference‖ / ‖reference‖ over all samples. For class indices, the share that differ.
     relative_error: float
-    cosine: float
+    # None for class indices.
+    cosine: float | None
+    # ‖candidate − reference‖ / ‖reference − its mean sample‖. None for class indices, or if the reference is constant.
+    spread_error: float | None = None
+    # Whether the candidate tells no more of the reference than a constant would.
+    is_lost: bool = False
+
+    @property
+    def hidden_error(self) -> float | None:
+        """`spread_error`, if an offset makes the relative error understate it."""
+        return self.spread_error if (self.spread_error or 0) > _HIDDEN * self.relative_error else None
 
 
 @dataclass(frozen=True)
@@ -39,12 +56,16 @@ class Comparison:
     # "real" or "generated".
     data: str
     outputs: Sequence[OutputDifference]
-    # In percent, and only where the first output is class scores; accuracies also need labels.
+    # In percent, and only where an output gives classes; accuracies also need labels.
     top1_agreement: float | None = None
     reference_accuracy: float | None = None
     accuracy: float | None = None
     # Output values that differ only because rounding tipped a sign, a quantiser or a choice the other way.
     near_ties: int = 0
+    # Whether the reference predicts the labels no better than chance; its accuracy then says nothing.
+    at_chance: bool = False
+    # Why labels that were given measured nothing.
+    unused_labels: str | None = None
 
     @property
     def equal(self) -> bool:
@@ -53,6 +74,25 @@ class Comparison:
     @property
     def relative_error(self) -> float:
         return max(output.relative_error for output in self.outputs)
+
+    @property
+    def hidden_error(self) -> float | None:
+        return max(filter(None, (output.hidden_error for output in self.outputs)), default=None)
+
+    @property
+    def lost_outputs(self) -> list[str]:
+        return [output.name for output in self.outputs if output.is_lost]
+
+    def describe(self) -> str:
+        """The figures that mean something for these outputs."""
+        figures = []
+        if numeric := [(x.relative_error, x.cosine) for x in self.outputs if x.cosine is not None]:
+            errors, cosines = zip(*numeric, strict=True)
+            hidden = f" ({self.hidden_error:.3g} of the spread across samples)" if self.hidden_error else ""
+            figures.append(f"relative error {max(errors):.3g}{hidden}, cosine {min(cosines):.4f}")
+        if self.top1_agreement is not None:
+            figures.append(f"top-1 agreement {self.top1_agreement:.2f}%")
+        return ", ".join(figures) or f"{self.relative_error:.2%} of the indices differ"
 
     def describe_mismatch(self) -> str:
         worst = max(self.outputs, key=lambda output: output.mismatches)
@@ -95,9 +135,29 @@ def _differs(mismatches: int, values: int, error: float) -> str:
     return f"differs in {mismatches:,} of {values:,} values, by up to {error:.3g}"
 
 
+class _Spread:
+    """The squared distance of all rows from their mean row."""
+
+    def __init__(self) -> None:
+        self.rows, self.squares = 0, 0.0
+        self._mean: Array | None = None
+
+    def add(self, rows: Array) -> None:
+        """Rows that cannot be averaged make `squares` NaN."""
+        if not rows.size or not rows.ndim or (self._mean is not None and self._mean.shape != rows.shape[1:]):
+            self.squares = math.nan
+            return
+        mean = np.asarray(rows.mean(axis=0))
+        earlier = mean if self._mean is None else self._mean
+        share = len(rows) / (self.rows + len(rows))
+        self.squares += float(np.square(rows - mean).sum() + np.square(mean - earlier).sum() * self.rows * share)
+        self._mean, self.rows = np.asarray(earlier + (mean - earlier) * share), self.rows + len(rows)
+
+
 class _Tally:
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, classes: Classes) -> None:
+        self.name, self._zero, self._is_index = name, classes.zeros.get(name, 0), name in classes.indices
+        self._spread = _Spread()
         self.values = self.mismatches = 0
         self.max_error = self.error_squares = self.reference_squares = self.candidate_squares = self.dot = 0.0
 
@@ -112,7 +172,8 @@ class _Tally:
             if wrong.any():
                 self.max_error = self.error_squares = math.inf
             return
-        a, b = reference.astype(np.float64).ravel(), candidate.astype(np.float64).ravel()
+        a, b = (array.astype(np.float64).ravel() - self._zero for array in (reference, candidate))
+        self._spread.add(np.where(np.isfinite(a), a, 0).reshape(reference.shape))
         finite = np.isfinite(a) & np.isfinite(b)
         if wrong.ravel()[~finite].any():
             self.max_error = self.error_squares = math.inf
@@ -126,18 +187,24 @@ class _Tally:
         self.candidate_squares += float(np.square(b).sum())
         self.dot += float((a * b).sum())
 
-    def result(self) -> OutputDifference:
+    def result(self, samples: int) -> OutputDifference:
+        counts = self.name, self.values, self.mismatches, self.max_error
+        if self._is_index:
+            return OutputDifference(*counts, self.mismatches / max(self.values, 1), None)
         norms = math.sqrt(self.reference_squares * self.candidate_squares)
         if self.error_squares == 0:
             relative, cosine = 0.0, 1.0
         else:
             relative = math.sqrt(self.error_squares / self.reference_squares) if self.reference_squares else math.inf
             cosine = self.dot / norms if norms else 0.0
-        return OutputDifference(self.name, self.values, self.mismatches, self.max_error, relative, cosine)
+        if self._spread.rows != samples or not self._spread.squares > _LEAST_SPREAD**2 * self.reference_squares:
+            return OutputDifference(*counts, relative, cosine)
+        spread_error = math.sqrt(self.error_squares / self._spread.squares)
+        return OutputDifference(*counts, relative, cosine, spread_error, spread_error >= _NEARLY_CONSTANT)
 
 
 def compare(reference: Runner, candidate: Runner, samples: Samples, classes: Classes | None) -> Comparison:
-    """Run both on `samples`; `classes` says how to read the first output as class scores, if it is that."""
+    """Run both on `samples`; `classes` says how to read the outputs, if not as plain numbers."""
     # Where they can, both get the same calls, so that random nodes draw the same numbers.
     choose = max if fixed_batch([*reference.inputs, *candidate.inputs]) else min
     batches = samples.batches(choose(reference.batch_size(samples), candidate.batch_size(samples)))
@@ -149,65 +216,47 @@ def compare_outputs(
     names: Sequence[str], pairs: Iterable[tuple[Outputs, Outputs]], samples: Samples, classes: Classes | None
 ) -> Comparison:
     """The same for what the reference and the candidate gave for each batch of `samples`."""
-    tallies = [_Tally(name) for name in names]
-    predictions: list[list[Array]] = [[], []]
+    classes = classes or Classes(0)
+    tallies = [_Tally(name, classes) for name in names]
+    predictions: list[list[Array]] = [[] for _ in classes.readings]
     for results in pairs:
         for tally in tallies:
             tally.add(results[0][tally.name], results[1][tally.name])
-        if classes:
-            for predicted, outputs in zip(predictions, results, strict=True):
-                predicted.append(classes.predict(outputs[names[0]]))
-    data, outputs_apart = "generated" if samples.generated else "real", [tally.result() for tally in tallies]
-    if classes is None:
-        return Comparison(len(samples), data, outputs_apart)
-    expected, actual = map(np.concatenate, predictions)
-    labels = classes.of(samples)
-    accuracies = (None, None) if labels is None else (_percent(expected == labels), _percent(actual == labels))
-    return Comparison(len(samples), data, outputs_apart, _percent(expected == actual), *accuracies)
+        for predicted, reading in zip(predictions, classes.readings, strict=True):
+            predicted.append(np.stack([reading.predict(outputs[reading.output or names[0]]) for outputs in results]))
+    data = "generated" if samples.generated else "real"
+    plain = Comparison(len(samples), data, [tally.result(len(samples)) for tally in tallies])
+    if samples.labels is not None:
+        plain = replace(plain, unused_labels="they are not the classes of any output")
+    scored = (
+        _with_classes(plain, reading, np.hstack(predicted), samples)
+        for predicted, reading in zip(predictions, classes.readings, strict=True)
+    )
+    return max(filter(None, scored), key=lambda x: (not x.at_chance, x.reference_accuracy or 0), default=plain)
+
+
+def _with_classes(plain: Comparison, reading: Classes, predicted: Array, samples: Samples) -> Comparison | None:
+    """None if the outputs show `reading` to be wrong."""
+    expected, actual = predicted
+    if len(expected) != len(samples):
+        return None
+    result = replace(plain, top1_agreement=_percent(expected == actual))
+    if (labels := reading.of(samples)) is not None:
+        result = replace(
+            result,
+            reference_accuracy=_percent(expected == labels),
+            accuracy=_percent(actual == labels),
+            at_chance=not beats_chance(expected, labels),
+            unused_labels=None,
+        )
+    if result.at_chance:
+        return None if reading.is_guess else result
+    if np.ptp(expected) == 0:
+        return result
+    # Scores may be far off and still choose the same classes.
+    name, is_lost = reading.output or plain.outputs[0].name, not beats_chance(actual, expected)
+    return replace(result, outputs=[replace(x, is_lost=is_lost) if x.name == name else x for x in plain.outputs])
 
 
 def _percent(matches: Array) -> float:
     return 100 * float(matches.mean())
-
-
-@dataclass(frozen=True)
-class Classes:
-    """A model's first output, read as one score a class."""
-
-    count: int
-
-    @classmethod
-    def find(cls, model: ir.Model, samples: Samples) -> Classes | None:
-        """Scores are `[batch, classes]`, and come from a Softmax or with class labels. Raises on wrong labels."""
-        output = model.graph.outputs[0]
-        shape = dims(output) or ()
-        # Quantising keeps the order of scores.
-        while (node := output.producer()) and node.op_type in ("QuantizeLinear", "DequantizeLinear") and node.inputs[0]:
-            output = node.inputs[0]
-        is_real = output is not model.graph.outputs[0] or (output.dtype and output.dtype.is_floating_point())
-        sizes = [size for size in shape[1 if samples.batched else 0 :] if size != 1]
-        if len(sizes) != 1 or not isinstance(sizes[0], int) or not is_real:
-            return None
-        classes, producer = cls(sizes[0]), output.producer()
-        normalised = producer is not None and producer.op_type in ("Softmax", "LogSoftmax")
-        return classes if classes.of(samples) is not None or normalised else None
-
-    def predict(self, scores: Array) -> Array:
-        # By the scores' own shape, since runtimes do not hold a model to the one that it declares.
-        return np.asarray(scores.reshape(-1, math.prod(scores.shape[1:]) or 1).argmax(axis=1))
-
-    def of(self, samples: Samples) -> Array | None:
-        """Each sample's class, from indices or one-hot rows. None for regression targets, or without labels."""
-        if samples.labels is None:
-            return None
-        labels = samples.labels.reshape(len(samples), -1)
-        if labels.shape[1] == self.count:
-            one_hot = np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all()
-            return np.asarray(labels.argmax(axis=1)) if one_hot else None
-        if labels.shape[1] != 1:
-            shape = format_shape(samples.labels.shape)
-            raise DataError(f"the labels have shape {shape}, but the model gives {self.count} values a sample")
-        wrong = labels[(labels != np.floor(labels)) | (labels < 0) | (labels >= self.count)]
-        if wrong.size:
-            raise DataError(f"the labels hold {wrong[0]}, but the model's classes are 0 to {self.count - 1}")
-        return labels[:, 0].astype(np.int64)

@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from mamdeploy.compress.tail_rows import TailFunction
 from mamdeploy.graph import Array
+from mamdeploy.runtime.readings import beats_chance
 
 BATCH = 128
 # The rows of a batch that are not mixed.
@@ -23,20 +24,19 @@ _SHIFT_WEIGHT = 0.01
 _ROWS_AN_INPUT = 2
 # In standard deviations of each input.
 _NOISE = 0.5
-_LEAST_KAPPA = 0.1
 _ROUNDING = 1e-5
 
 
 class Lessons:
     """`classes` or `targets` are the rows' labels. Those that the original does not predict are left out: they mean
-    something else, as classes do beside an embedding, or 0 and 1 beside a logit."""
+    something else, as classes do beside an embedding."""
 
     def __init__(self, original: TailFunction, rows: Array, classes: Array | None, targets: Array | None) -> None:
         self._original, self._rows, self._squash = original, torch.from_numpy(rows), original.tail.squash
         answers = torch.from_numpy(np.concatenate([original(rows[i : i + 1024]) for i in range(0, len(rows), 1024)]))
         self._answers, self._labels = answers, None
-        if classes is not None:
-            if _beats_chance(answers.argmax(dim=1).numpy(), classes, answers.shape[1]):
+        if classes is not None and answers.shape[1] > 1:
+            if beats_chance(answers.argmax(dim=1).numpy(), classes):
                 self._labels, self._squash = torch.from_numpy(classes), self._squash or "softmax"
         elif targets is not None and self._squash != "softmax":
             labels = torch.from_numpy(targets).float()
@@ -44,6 +44,9 @@ class Lessons:
             in_range = not self._squash or bool(labels.min() >= 0 and labels.max() <= 1)
             if in_range and (predicted - labels).double().square().mean() < labels.double().var(dim=0).mean():
                 self._labels = labels
+        may_be_logit = self._labels is None and answers.shape[1] == 1
+        if may_be_logit and classes is not None and beats_chance((answers[:, 0] > 0).long().numpy(), classes):
+            self._labels, self._squash = torch.from_numpy(classes).float()[:, None], "sigmoid"
         self._units = _units(answers, each_its_own=not original.tail.widens)
 
     @property
@@ -89,12 +92,6 @@ class Lessons:
             wanted = wanted if wanted.is_floating_point() else functional.one_hot(wanted, y.shape[1]).float()
             return functional.binary_cross_entropy_with_logits(y, wanted)
         return ((y - wanted) / self._units).square().mean()
-
-
-def _beats_chance(predicted: Array, classes: Array, count: int) -> bool:
-    """Whether Cohen's kappa is clearly above 0."""
-    chance = np.bincount(predicted, minlength=count) @ np.bincount(classes, minlength=count) / len(classes) ** 2
-    return bool(((predicted == classes).mean() - chance) > _LEAST_KAPPA * (1 - chance))
 
 
 def _units(answers: Tensor, each_its_own: bool) -> Tensor:

@@ -10,11 +10,15 @@ from support import floats, parse, saved
 import mamdeploy
 from mamdeploy import GraphBuilder, convert, ops
 from mamdeploy.api import drafts
+from mamdeploy.api.converting import _split
 from mamdeploy.cli import converting as command
 from mamdeploy.compress import Probe
 from mamdeploy.compress.tail import find_tail
 from mamdeploy.compress.tail_rows import TailFunction
+from mamdeploy.data import Samples
 from mamdeploy.errors import DataError, MamdeployError, ModelError, OutputError, UsageError
+from mamdeploy.images.folder import ImageFolder
+from mamdeploy.images.preprocessing import Preprocessing
 from mamdeploy.recognize import load_model
 
 torch = pytest.importorskip("torch")
@@ -140,13 +144,68 @@ def test_a_seed_fixes_the_bytes_and_held_out_samples_do_not_change_them(rng, out
     assert torch.equal(state, torch.get_rng_state())
 
 
-@pytest.mark.parametrize("width", [1, 8])
-def test_labels_that_the_outputs_do_not_stand_for_are_left_out(width, rng, out):
-    """0 and 1 beside a logit, and classes beside an embedding."""
+@pytest.mark.parametrize(
+    ("width", "shape", "reason"),
+    [(8, (), "no better than chance"), (1, (), "no better than their mean"), (1, (2,), "shape [400, 2]")],
+)
+def test_labels_that_the_outputs_do_not_stand_for_are_left_out(width, shape, reason, rng, out, capsys):
     model, x = GraphBuilder(4).dense(floats(rng, 8, 4)).relu().dense(floats(rng, width, 8)).build(), floats(rng, 400, 4)
-    labels = outputs(model, x) > 0 if width == 1 else rng.integers(3, size=400)
-    report = convert(model, {"x": x, "y": labels}, out, epochs=1)
+    report = convert(model, {"x": x, "y": rng.integers(3, size=(400, *shape))}, out, epochs=1)
     assert (report.labels_used, report.held_out.accuracy, report.rms_error) == (False, None, None)
+    command.show(report)
+    assert reason in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("width", "results", "ending"),
+    [
+        (1, "float[n, 1] y", "y = Identity (z)"),
+        (1, "float[n, 1] y", "y = Sigmoid (z)"),
+        (2, "int64[n] y", "y = ArgMax <axis = 1, keepdims = 0> (z)"),
+        (2, "int64[n] y, float[n, 2] p", "y = ArgMax <axis = 1, keepdims = 0> (z)  p = Softmax (z)"),
+        (2, "float[n, 8] h, float[n, 2] z", ""),
+        (2, "int8[n, 2] y", "y = QuantizeLinear (z, scale, zero)"),
+    ],
+)
+def test_any_classifier_learns_from_its_labels(width, results, ending, rng, out):
+    graph = f"g (float[n, 4] x) => ({results}) {{ a = MatMul (x, v)  h = Relu (a)  z = MatMul (h, w)  {ending} }}"
+    v, x = np.float32(np.hstack([np.eye(4), -np.eye(4)])), floats(rng, 200, 4)
+    w = np.float32([[-5, 5], [0, 0], [0, 0], [0, 0], [5, -5], [0, 0], [0, 0], [0, 0]])[:, -width:]
+    model, labels = parse(graph, v=v, w=w, scale=np.float32(0.2), zero=np.int8(-20)), x[:, 0] > 0
+    x[:, 0] += np.where(labels, 0.5, -0.5)
+    report = convert(model, {"x": x, "y": labels}, out, epochs=2)
+    assert (report.labels_used, report.passed, report.held_out.reference_accuracy) == (True, True, 100)
+    assert report.held_out.accuracy > 85
+
+
+def test_copies_of_a_training_sample_are_not_held_out(rng):
+    x = np.repeat(floats(rng, 20, 3), 7, axis=0)
+    training, held_out = ({row.tobytes() for row in part.arrays["x"]} for part in _split(Samples({"x": x}), 0))
+    assert (len(training), len(held_out), training & held_out) == (16, 4, set())
+
+
+def test_a_constant_result_fails(rng, tmp_path, out):
+    model = GraphBuilder(8).dense(floats(rng, 32, 8)).tanh().dense(floats(rng, 1, 32), np.float32([1e4])).build()
+    np.save(tmp_path / "x.npy", floats(rng, 300, 8))
+    arguments = [saved(model, tmp_path / "in.onnx"), "--data", tmp_path / "x.npy", "-o", out, "--keep", "0.1%"]
+    result = CliRunner().invoke(command.convert, [*map(str, arguments), "--epochs", "1"])
+    assert result.exit_code == 1
+    assert "no better than a constant" in result.output
+
+
+def test_images(rng, tmp_path, out):
+    image = pytest.importorskip("PIL.Image")
+    (folder := tmp_path / "images").mkdir()
+    for index in range(12):
+        image.fromarray(rng.integers(256, size=(4, 4), dtype=np.uint8)).save(folder / f"{index}.png")
+    model = GraphBuilder(16).dense(floats(rng, 8, 16)).relu().dense(floats(rng, 2, 8)).build()
+    settings = Preprocessing(scale=1 / 255, mean=0.5)
+    convert(model, ImageFolder(folder, settings), out, epochs=1)
+    assert Preprocessing.from_metadata(load_model(out).metadata_props) == settings
+    pytest.importorskip("onnxruntime_extensions")
+    mamdeploy.export(out, tmp_path / "bytes.onnx", images=True)
+    with pytest.raises(UsageError, match="then export that with --images"):
+        convert(tmp_path / "bytes.onnx", folder, out, progress=pytest.fail)
 
 
 @pytest.mark.parametrize(
@@ -159,7 +218,8 @@ def test_labels_that_the_outputs_do_not_stand_for_are_left_out(width, rng, out):
         ({"seed": -1}, UsageError, "--seed must be"),
         ({"layers": "nothing"}, UsageError, "no layer matches"),
         ({"data": None}, UsageError, "needs real samples"),
-        ({"data": np.zeros((9, 12))}, DataError, "at least 10 samples"),
+        ({"model": "zoo:fashion-mlp", "data": None}, UsageError, "own are test images"),
+        ({"data": np.tile(np.eye(9, 12), (5, 1))}, DataError, "at least 10 samples that differ, and the data has 9"),
         ({"output": "out.tflite"}, UsageError, "must end in .onnx"),
         ({"output": "in.onnx"}, OutputError, "is an input"),
         ({"model": GraphBuilder(12).relu().build()}, ModelError, "comes from Relu"),

@@ -49,3 +49,20 @@ def test_accuracy_from_indices_or_one_hot_rows(labels):
 def test_labels_must_name_classes(labels):
     with pytest.raises(DataError, match="classes are 0 to 1"):
         compared(np.eye(2), np.eye(2), labels, Classes(2))
+
+
+def test_the_error_against_the_spread_shows_what_an_offset_hides(rng):
+    expected = [1e5, -3e5] + 100 * rng.normal(size=(9, 2))
+    actual = expected + 10 * rng.normal(size=(9, 2))
+    result = compared(expected, actual)
+    spread = np.linalg.norm(expected - expected.mean(axis=0))
+    assert result.hidden_error == pytest.approx(np.linalg.norm(actual - expected) / spread)
+    assert result.lost_outputs == []
+    constant = compared(expected, np.tile(expected.mean(axis=0), (9, 1)))
+    assert (constant.hidden_error, constant.lost_outputs) == (pytest.approx(1), ["y"])
+    assert "(1 of the spread" in constant.describe()
+
+
+def test_the_spread_is_not_told_where_it_adds_nothing():
+    assert compared([-1.0, 1.0], [-1.1, 1.0]).hidden_error is None
+    assert compared([5.0, 5.0, 5.0], [5.0, 5.1, 5.0]).outputs[0].spread_error is None
