@@ -299,8 +299,10 @@ def _reduced_axes(node: ir.Node, rank: int) -> list[int] | None:
         axes = [integer(node, "axis", -1)]
     elif (array := constant(operand(node, 1))) is None and operand(node, 1) is not None:
         return None
+    elif array is not None and array.dtype.kind != "i":
+        return None
     else:
-        axes = [] if array is None else array.astype(int).ravel().tolist()
+        axes = [] if array is None else array.ravel().tolist()
         if not axes and not integer(node, "noop_with_empty_axes", 0):
             axes = list(range(rank))
     return sorted({axis % rank for axis in axes}) if all(-rank <= axis < rank for axis in axes) else None
