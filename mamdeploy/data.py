@@ -12,7 +12,7 @@ import numpy as np
 
 from mamdeploy.errors import DataError
 from mamdeploy.graph import Array, TensorSpec, first_axis_recurs, format_shape
-from mamdeploy.images.decoding import check_for_graph
+from mamdeploy.images.decoding import for_graph
 from mamdeploy.images.folder import ImageFolder, checked_bytes, prepared
 from mamdeploy.images.preprocessing import ImageInput
 
@@ -33,9 +33,8 @@ class Samples:
     generated: bool = False
     # The most samples that a call may get, where the user's shapes say so.
     most_at_once: int | None = None
-    # Whether each sample is the `bytes` of an image file, and the length to which zeros extend it when it is fed.
+    # Whether each sample is the `bytes` of an image file.
     encoded: bool = False
-    padded_to: int = 0
 
     @classmethod
     def of_images(cls, name: str, files: Iterable[bytes], labels: Array | None = None) -> Samples:
@@ -65,7 +64,7 @@ class Samples:
 
 def load_samples(source: DataSource, inputs: Sequence[TensorSpec], *, finite: bool = True) -> Samples:
     """Read `source` and give each input its type and shape. Values are never rescaled."""
-    stored = _read(source, {spec.name for spec in inputs} | {*INPUT_NAMES, *LABEL_NAMES})
+    stored = read_arrays(source, {spec.name for spec in inputs} | {*INPUT_NAMES, *LABEL_NAMES})
     keys = {spec.name: _key_for(spec, stored, alone=len(inputs) == 1) for spec in inputs}
     arrays = {spec.name: _with_type(_array(stored, keys[spec.name]), spec, finite) for spec in inputs}
 
@@ -103,16 +102,15 @@ def load_encoded(source: DataSource, spec: TensorSpec, outputs: int | None) -> S
     if folder := ImageFolder.of(source):
         files, labels = folder.contents(outputs)
         return Samples.of_images(spec.name, checked_bytes(files), labels)
-    stored = _read(source, {spec.name, *INPUT_NAMES})
+    stored = read_arrays(source, {spec.name, *INPUT_NAMES})
     array = _array(stored, _key_for(spec, stored, alone=True))
     if array.dtype != np.uint8 or array.ndim != 1:
         raise DataError(f"input {spec.name!r} takes the bytes of a JPEG or PNG file; give a folder of images as data")
-    check_for_graph(array.tobytes(), f"the data for input {spec.name!r}")
-    return Samples.of_images(spec.name, [array.tobytes()])
+    return Samples.of_images(spec.name, [for_graph(array.tobytes(), f"the data for input {spec.name!r}")])
 
 
-def _read(source: DataSource, wanted: set[str]) -> Mapping[str, Array | None]:
-    """Arrays by name; one that nothing will use is listed but not read."""
+def read_arrays(source: DataSource, wanted: set[str] | None = None) -> Mapping[str, Array | None]:
+    """Arrays by name; given `wanted`, the others are listed but not read."""
     if isinstance(source, Mapping):
         return source
     if not isinstance(source, str | os.PathLike):
@@ -123,7 +121,7 @@ def _read(source: DataSource, wanted: set[str]) -> Mapping[str, Array | None]:
         if isinstance(loaded, np.ndarray):
             return {INPUT_NAMES[0]: loaded}
         with loaded:
-            return {key: loaded[key] if key in wanted or len(loaded) == 1 else None for key in loaded}
+            return {key: loaded[key] if wanted is None or key in wanted or len(loaded) == 1 else None for key in loaded}
     except OSError as error:
         raise DataError(f"cannot read {path}: {error.strerror or error}") from error
     except MemoryError as error:

@@ -14,7 +14,7 @@ from mamdeploy.builders.images import LEVELS, RGB, image_front, with_image_front
 from mamdeploy.data import DataSource
 from mamdeploy.errors import ModelError, UsageError, VerificationError
 from mamdeploy.graph import BASE_IR_VERSION, BASE_OPSET, Array
-from mamdeploy.images.decoding import GRAPH_FORMATS, decode
+from mamdeploy.images.decoding import GRAPH_FORMATS, JPEG_START, PNG_START, decode, for_graph
 from mamdeploy.images.folder import ImageFolder, read_file
 from mamdeploy.images.generated import KINDS, generate_images
 from mamdeploy.images.preprocessing import UNIT_SCALE, ImageInput, Preprocessing
@@ -100,7 +100,7 @@ class ImageExport:
         folder = ImageFolder.of(self.data)
         files = folder.contents()[0] if folder else []
         contents = {os.fspath(file): read_file(file) for file in files[:: -(-len(files) // _CHECKED_FILES) or 1]}
-        return {name: content for name, content in contents.items() if content.startswith((b"\xff\xd8", b"\x89PNG"))}
+        return {name: for_graph(x, name) for name, x in contents.items() if x.startswith((JPEG_START, PNG_START))}
 
 
 class _Front:
@@ -117,7 +117,7 @@ class _Front:
         prepared, rgb, flat = self._execute({target.spec.name: np.frombuffer(content, np.uint8)})
         levels = flat.reshape(-1, target.height, target.width)
         difference = np.abs(levels - target.levels(image))
-        if not is_generated and content.startswith(b"\xff\xd8"):
+        if not is_generated and content.startswith(JPEG_START):
             # JPEG leaves it to the decoder how to enlarge subsampled colour, so only the later steps must agree.
             image.frombytes(rgb.tobytes())
             fault = np.abs(levels - target.levels(image)).max() > _RESIZING_TOLERANCE

@@ -11,14 +11,20 @@ import numpy as np
 
 from mamdeploy.errors import DataError
 from mamdeploy.graph import Array
-from mamdeploy.images.decoding import check_for_graph, decode
+from mamdeploy.images.decoding import decode, for_graph
 from mamdeploy.images.preprocessing import ImageInput, Preprocessing
 
 MOST_FILE_BYTES = 1 << 29
-# The last three cannot be read. They are listed so that they are refused, and not silently left out.
+# Refused, and not silently left out. Pillow would take a camera's raw file for a TIFF, and read its thumbnail.
+_UNREADABLE = {
+    *(".avif", ".heic", ".heics", ".heif", ".hif", ".j2k", ".jp2", ".jpf", ".jpx", ".jxl", ".jxr"),
+    *(".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dng", ".nef", ".nrw", ".orf", ".pef", ".raf", ".raw", ".rw2", ".srw"),
+    *(".dcm", ".dds", ".dib", ".exr", ".hdr", ".pam", ".pcx", ".pfm", ".psd", ".qoi", ".svg", ".tga"),
+}
 _SUFFIXES = {
-    *(".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
-    *(".avif", ".heic", ".jxl"),
+    *(".jfi", ".jfif", ".jif", ".jpe", ".jpeg", ".jpg", ".mpo", ".pjp", ".pjpeg"),
+    *(".apng", ".bmp", ".gif", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"),
+    *_UNREADABLE,
 }
 # What archivers and file servers leave beside the user's folders.
 _LITTER = ("__MACOSX", "@eaDir")
@@ -26,7 +32,7 @@ _LITTER = ("__MACOSX", "@eaDir")
 
 @dataclass(frozen=True)
 class ImageFolder:
-    """A folder to give as `data`, with how its images become the model's input."""
+    """A folder, or one image file, to give as `data`, with how its images become the model's input."""
 
     path: str | os.PathLike[str]
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
@@ -35,7 +41,9 @@ class ImageFolder:
     def of(cls, data: object) -> ImageFolder | None:
         if isinstance(data, ImageFolder):
             return data
-        return cls(data) if isinstance(data, str | os.PathLike) and os.path.isdir(data) else None  # noqa: PTH112
+        if not isinstance(data, str | os.PathLike):
+            return None
+        return cls(data) if os.path.isdir(data) or _has_image_suffix(Path(data)) else None  # noqa: PTH112
 
     def __fspath__(self) -> str:
         return os.fspath(self.path)
@@ -43,7 +51,7 @@ class ImageFolder:
     def contents(self, outputs: int | None = None) -> tuple[list[Path], Array | None]:
         """The files in order, and their labels for a model with so many `outputs`."""
         try:
-            entries = _entries(Path(self))
+            entries = [Path(self)] if _is_image(Path(self)) else _entries(Path(self))
             loose = [entry for entry in entries if _is_image(entry)]
             classes = {entry.name: list(_images_under(entry)) for entry in entries if entry.is_dir()}
         except OSError as error:
@@ -53,6 +61,8 @@ class ImageFolder:
             raise DataError(f"{loose[0]} is in no class's folder, though {files[0]} is; move one of them")
         if not loose and not files:
             raise DataError(f"{os.fspath(self)} holds no images")
+        if unreadable := next((file for file in loose or files if file.suffix.lower() in _UNREADABLE), None):
+            raise DataError(f"cannot read {unreadable}: its format is not supported; save it as JPEG or PNG")
         labels = _labels(list(classes), outputs) if files else None
         return loose or files, None if labels is None else np.repeat(labels, list(map(len, classes.values())))
 
@@ -75,9 +85,7 @@ def prepared(files: Sequence[Path], target: ImageInput) -> Array:
 
 
 def checked_bytes(files: Sequence[Path]) -> Iterator[bytes]:
-    for file in files:
-        check_for_graph(content := read_file(file), str(file))
-        yield content
+    return (for_graph(read_file(file), str(file)) for file in files)
 
 
 def _labels(names: Sequence[str], outputs: int | None) -> Sequence[int] | None:
@@ -96,8 +104,12 @@ def _entries(folder: Path) -> list[Path]:
     return wanted
 
 
+def _has_image_suffix(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES
+
+
 def _is_image(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES and not path.is_dir()
+    return _has_image_suffix(path) and not path.is_dir()
 
 
 def _images_under(folder: Path) -> Iterator[Path]:

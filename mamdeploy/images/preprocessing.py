@@ -15,7 +15,7 @@ import numpy as np
 
 from mamdeploy.errors import ModelError, UsageError
 from mamdeploy.graph import Array, Dim, TensorSpec, format_shape
-from mamdeploy.images.decoding import LONGEST_SIDE, MOST_PIXELS
+from mamdeploy.images.decoding import LONGEST_SIDE, MOST_PIXELS, large_images
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -114,7 +114,8 @@ class ImageInput:
             zoom = min(image.height / self.height, image.width / self.width) * crop
             height, width = (max(1, round(side * zoom)) for side in (self.height, self.width))
             top, left = (image.height - height) // 2, (image.width - width) // 2
-            image = image.crop((left, top, left + width, top + height))
+            with large_images():
+                image = image.crop((left, top, left + width, top + height))
         image = image.resize((self.width, self.height), Resampling.BILINEAR)
         if self.channels == 1:
             return np.asarray(image.convert("L"))[None]

@@ -9,12 +9,12 @@ import numpy as np
 import onnxruntime as ort
 
 from mamdeploy.errors import DataError
-from mamdeploy.images.decoding import check_for_graph
+from mamdeploy.images.decoding import for_graph
 
 
 class ImageSession(ort.InferenceSession):  # type: ignore[misc]
     def run(self, output_names: Any, input_feed: Mapping[str, Any], run_options: Any = None) -> Any:
-        """As onnxruntime's, but an image may also be `bytes`, and a bad one raises DataError."""
+        """As onnxruntime's, but an image may also be `bytes`, it is turned upright, and a bad one raises DataError."""
         feeds = dict(input_feed)
         for port in self.get_inputs():
             if port.type == "tensor(uint8)" and len(port.shape) == 1 and port.name in feeds:
@@ -22,6 +22,5 @@ class ImageSession(ort.InferenceSession):  # type: ignore[misc]
                 array = np.frombuffer(given, np.uint8) if isinstance(given, bytes | bytearray) else np.asarray(given)
                 if array.dtype != np.uint8 or array.ndim != 1:
                     raise DataError(f"input {port.name!r} takes the bytes of one JPEG or PNG file, not pixels")
-                check_for_graph(array.tobytes(), f"input {port.name!r}")
-                feeds[port.name] = array
+                feeds[port.name] = np.frombuffer(for_graph(array.tobytes(), f"input {port.name!r}"), np.uint8)
         return super().run(output_names, feeds, run_options)

@@ -76,6 +76,6 @@ def bad_images():
         "endless scans": (scans[:-2] + scans[scans.rindex(b"\xff\xda") : -2] * 200 + scans[-2:], "scans"),
         "half a PNG": (png[: len(png) // 2], "[Tt]runcated"),
         "a flipped bit": (png[:99] + bytes([png[99] ^ 1]) + png[100:], "checksum"),
-        "a bomb": (_claiming_size(png, 9000), "pixels"),
+        "a bomb": (_claiming_size(png, 17000), "pixels"),
         "a larger bomb": (_claiming_size(png, 60000), "pixels"),
     }

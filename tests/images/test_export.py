@@ -55,12 +55,34 @@ def test_resizing_equals_pillows_at_any_size(crop, rng, tmp_path):
         assert_allclose(first_output(session, encoded(pixels))[0], expected, atol=2, err_msg=f"{height}x{width}")
 
 
-def test_normalising_and_channel_order_and_exif(rng, tmp_path):
-    mean, std, pixels, exif = [0.1, 0.2, 0.3], [0.5, 2, 4], noise(rng, 4, 5), Image.Exif()
-    exif[0x0112] = 6
+def test_normalising_and_channel_order(rng, tmp_path):
+    mean, std, pixels = [0.1, 0.2, 0.3], [0.5, 2, 4], noise(rng, 4, 5)
     path = exported(echo("3,h,w"), tmp_path, Preprocessing(mean=mean, std=std, size=(4, 5), bgr=True))
     expected = ((pixels[..., ::-1] / 255 - mean) / std).transpose(2, 0, 1)[None]
-    assert_allclose(first_output(mamdeploy.session(path), encoded(pixels, exif=exif)), expected, atol=1e-6)
+    assert_allclose(first_output(mamdeploy.session(path), encoded(pixels)), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(("format", "levels"), [("PNG", 0), ("JPEG", 6)])
+def test_every_exif_orientation_is_turned_upright(format, levels, rng, tmp_path):
+    x, files = noise(rng, 4, 5), {}
+    across = x.swapaxes(0, 1)
+    stored = x, x[:, ::-1], x[::-1, ::-1], x[::-1], across, across[::-1], across[::-1, ::-1], across[:, ::-1]
+    for orientation, pixels in enumerate(stored, 1):
+        (exif := Image.Exif())[0x0112] = orientation
+        files[f"{orientation}.{format}"] = encoded(pixels, format, exif=exif, quality=100, subsampling=0)
+    files[f"damaged.{format}"] = encoded(x, format, exif=b"Exif\0\0damaged!", quality=100, subsampling=0, dpi=(72, 72))
+    folder, model = filled(tmp_path / "photos", files), echo("4,5,3", "uint8")
+    path = exported(model, tmp_path, data=folder)
+    session, sideways = mamdeploy.session(path), np.frombuffer(files[f"6.{format}"], np.uint8)
+    results = [mamdeploy.run(*pair).outputs["y"] for pair in [(model, folder), (path, folder), (path, sideways)]]
+    for actual in np.concatenate([*results, *(first_output(session, content) for content in files.values())]):
+        assert_allclose(actual.astype(int), x, atol=levels)
+
+
+def test_one_image_file_is_data(takes_bytes, tmp_path):
+    file = filled(tmp_path, {"one.PNG": encoded(plain()), "other.png": b"?"}) / "one.PNG"
+    assert_allclose(mamdeploy.run(takes_bytes, file).outputs["y"][:, :, 0, 0] * 255, [COLOUR], atol=1e-3)
+    assert_array_equal(mamdeploy.run(echo("2,2,3", "uint8"), str(file)).outputs["y"][:, 0, 0], [COLOUR])
 
 
 @pytest.mark.parametrize("fault", bad_images())

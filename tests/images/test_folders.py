@@ -3,7 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from images.pictures import COLOUR, echo, encoded, filled, noise, plain
+from images.pictures import COLOUR, Image, echo, encoded, filled, noise, plain
 from numpy.testing import assert_allclose, assert_array_equal
 from support import saved
 
@@ -11,6 +11,7 @@ import mamdeploy
 from mamdeploy.api.sources import Source
 from mamdeploy.cli import main
 from mamdeploy.errors import DataError, UsageError
+from mamdeploy.images.decoding import MOST_PIXELS
 from mamdeploy.images.folder import ImageFolder
 from mamdeploy.images.preprocessing import Preprocessing
 
@@ -45,11 +46,28 @@ def test_an_empty_class_keeps_its_number(tmp_path):
         (LITTER, "holds no images"),
         ({"a.png": b"", "cat/a.png": b""}, "no class's folder"),
         ({"a.heic": b"?"}, "a.heic"),
+        *(({"a.png": b"", name: encoded(plain(), "TIFF")}, f"{name}: its format") for name in ("b.HIF", "b.dng")),
     ],
 )
 def test_bad_folders(files, message, tmp_path):
     with pytest.raises(DataError, match=message):
         mamdeploy.run(echo("3,4,5", "uint8"), filled(tmp_path, files))
+
+
+def test_rarer_suffixes_and_formats_are_read_upright(rng, tmp_path):
+    pixels, exif = noise(rng, 4, 5), Image.Exif()
+    exif[0x0112] = 6
+    formats = {"a.jpe": "JPEG", "b.MPO": "MPO", "c.tif": "TIFF", "d.webp": "WEBP"}
+    options = dict(exif=exif.tobytes(), quality=100, subsampling=0, lossless=True)
+    filled(tmp_path, {name: encoded(np.rot90(pixels), format, **options) for name, format in formats.items()})
+    assert_allclose(mamdeploy.run(echo("4,5,3", "uint8"), tmp_path).outputs["y"].astype(int), [pixels] * 4, atol=4)
+
+
+def test_our_limit_on_pixels_replaces_pillows(monkeypatch, tmp_path):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    data = ImageFolder(filled(tmp_path, {"a.png": encoded(plain())}), Preprocessing(crop=1))
+    assert_array_equal(mamdeploy.run(echo("2,2,3", "uint8"), data).outputs["y"][0, 0, 0], COLOUR)
+    assert Image.MAX_IMAGE_PIXELS == 10 and MOST_PIXELS > 16_320 * 12_240
 
 
 def test_a_link_back_to_the_folder(tmp_path):
