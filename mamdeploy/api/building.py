@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,6 +50,8 @@ class FunctionReport:
     points: int
     # How many of a table's samples the network was not built from. None for a function.
     held_out: int | None
+    # The text of the rows that were taken for titles or units, by row.
+    skipped: Mapping[int, str]
     plot: str | None
     export: ExportReport
 
@@ -62,6 +64,8 @@ class BooleanReport:
     rows: int
     # One for each output column.
     networks: Sequence[boolean.Synthesis]
+    # The text of the rows that were taken for titles, by row.
+    skipped: Mapping[int, str]
     export: ExportReport
 
 
@@ -96,6 +100,7 @@ def build_function(
         if Path(plot).resolve() == Path(output).resolve():
             raise UsageError("the plot and the model cannot be the same file")
     truth: Truth
+    skipped: Mapping[int, str] = {}
     if callable(samples):
         if outputs or decimal:
             raise UsageError("outputs and decimal are for a table, not for a function")
@@ -103,7 +108,8 @@ def build_function(
     else:
         if any(option is not None for option in (dims, box, gradient)):
             raise UsageError("dims, box and gradient are for a function; a table has its own grid")
-        truth = sampled_truth(read_table(samples, outputs, decimal))
+        table = read_table(samples, outputs, decimal)
+        truth, skipped = sampled_truth(table), table.skipped
     network = fit(truth, n, method, tolerance)
     grid, model, errors = network.grid, network.model(), truth.errors(network, p)
     points, probes = len(truth.points(network)), _checked_points(network, model)
@@ -113,7 +119,7 @@ def build_function(
             title = f"{method}, {' × '.join(map(str, grid.cells))} cells"
             save_approximation(truth, network, title, stack.enter_context(staged(Path(plot), sources)))
         written = export(model, output, format=format, target=target, data=probes)
-    facts = grid.box.tolist(), grid.cells.tolist(), grid.is_even, errors, p, points, held_out
+    facts = grid.box.tolist(), grid.cells.tolist(), grid.is_even, errors, p, points, held_out, skipped
     return FunctionReport(method, truth.inputs, *facts, None if plot is None else os.fspath(plot), written)
 
 
@@ -134,12 +140,13 @@ def build_boolean(
     if not time_limit >= 0:
         raise UsageError(f"the time limit must be at least 0 seconds, not {time_limit!r}")
     _sources(table, output)
-    bits = truth_table(read_table(table, outputs))
+    bits = truth_table(read_table(table, outputs, is_logic=True))
     networks = [boolean.synthesize(bits, column, time_limit) for column in range(len(bits.outputs))]
     model, x = boolean.network(len(bits.inputs), [found.weights for found in networks]), bits.x.astype(np.float32)
-    if (wrong := (run(model, x).outputs["output"] != bits.y).any(axis=1)).any():
+    if (wrong := ((run(model, x).outputs["output"] != bits.y) & (bits.y != 0)).any(axis=1)).any():
         raise VerificationError(f"the network is wrong on row {bits.rows[np.argmax(wrong)]}; nothing was written")
-    return BooleanReport(bits.inputs, len(x), networks, export(model, output, format=format, target=target, data=x))
+    written = export(model, output, format=format, target=target, data=x)
+    return BooleanReport(bits.inputs, len(x), networks, bits.skipped, written)
 
 
 def _sources(table: object, output: str | os.PathLike[str]) -> list[Path]:

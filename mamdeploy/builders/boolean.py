@@ -68,12 +68,13 @@ def opposite_pair(z: Array) -> tuple[int, int] | None:
 
 def synthesize(table: TruthTable, column: int, seconds: float) -> Synthesis:
     """For one of the table's outputs. The solver gets `seconds` to find the least width."""
-    name, x, y = table.outputs[column], table.x, table.y[:, column]
+    matters = table.y[:, column] != 0
+    name, x, y, rows = table.outputs[column], table.x[matters], table.y[matters, column], table.rows[matters]
     pair = opposite_pair(normalized(x, y))
     constants = 1 if x.shape[1] % 2 == 0 else 2 if pair else 0
     # Sorted, so that the order of the rows does not show in the result.
     voters = Voters(np.unique(normalized(x, y, constants), axis=0))
-    analysis = name, pair is None, pair and (int(table.rows[pair[0]]), int(table.rows[pair[1]])), constants
+    analysis = name, pair is None, pair and (int(rows[pair[0]]), int(rows[pair[1]])), constants
 
     single = _single_neuron(voters, seconds)
     if single.solution is not None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from mamdeploy.builders.approximators import MOST_DIMS
 from mamdeploy.builders.grids import Grid, first_blurred
+from mamdeploy.builders.headings import MATRIX_REMEDY
 from mamdeploy.builders.tables import Table, distinct_rows
 from mamdeploy.builders.truths import SampledTruth
 from mamdeploy.errors import DataError
@@ -69,5 +70,5 @@ def _refuse_hole(table: Table, firsts: Sequence[Array], keys: Array) -> NoReturn
     places = [f"{name} = {table.x[firsts[i][missing[i]], i]:.12g}" for i, name in enumerate(table.inputs)]
     raise DataError(
         f"the grid has a hole: row {table.rows[firsts[axis][line]]} has {places[axis]}, but no row has "
-        f"{', '.join(places)}; give one row for each combination of the inputs, or name more columns with --outputs"
+        f"{', '.join(places)}; name more columns with --outputs, or {MATRIX_REMEDY}"
     )

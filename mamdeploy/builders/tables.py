@@ -13,7 +13,7 @@ import numpy.typing as npt
 
 from mamdeploy.builders.grids import product
 from mamdeploy.builders.spreadsheets import read_spreadsheet
-from mamdeploy.data import LABEL_NAMES, _read
+from mamdeploy.data import LABEL_NAMES, read_arrays
 from mamdeploy.errors import DataError, UsageError
 from mamdeploy.graph import Array, format_shape
 
@@ -33,25 +33,34 @@ class Table:
     y: Array
     # Each row's number: as a spreadsheet shows it, or from 1 in an array.
     rows: Array
+    # The text of a file's titles and units, by row.
+    skipped: Mapping[int, str]
 
 
-def read_table(source: TableSource, outputs: Columns = (), decimal: str | None = None) -> Table:
-    """Without `outputs`, the last column is the output; among named arrays, the last array."""
+def read_table(
+    source: TableSource, outputs: Columns = (), decimal: str | None = None, *, is_logic: bool = False
+) -> Table:
+    """Without `outputs`, the last column is the output; among named arrays, the last array.
+
+    With `is_logic`, a text file's cells that do not matter are NaN.
+    """
+    wanted = [outputs] if isinstance(outputs, str | int) else outputs
     if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() not in (".npz", ".npy"):
-        names, cells, rows = read_spreadsheet(Path(source), decimal)
-        chosen = [len(names) - 1]
+        named = {part.strip().casefold() for name in wanted for part in str(name).split(",")}
+        names, cells, rows, skipped = read_spreadsheet(Path(source), decimal, named, is_logic)
+        chosen, is_bad = [len(names) - 1], np.isinf(cells)
     else:
         names, cells, chosen = _from_arrays(source)
-        rows = np.arange(1, len(cells) + 1)
-    if not np.isfinite(cells).all():
-        row, column = np.argwhere(~np.isfinite(cells))[0]
+        rows, skipped, is_bad = np.arange(1, len(cells) + 1), {}, ~np.isfinite(cells)
+    if is_bad.any():
+        row, column = np.argwhere(is_bad)[0]
         raise DataError(f"row {rows[row]} holds {cells[row, column]} for {names[column]!r}, not a finite number")
-    wanted = [outputs] if isinstance(outputs, str | int) else outputs
     chosen = sorted({index for name in wanted for index in _find(name, names)}) or chosen
     others = [index for index in range(len(names)) if index not in chosen]
     if not others:
         raise DataError("the table needs a column for each input, beside those of its outputs")
-    return Table([names[i] for i in others], [names[i] for i in chosen], cells[:, others], cells[:, chosen], rows)
+    x, y = cells[:, others], cells[:, chosen]
+    return Table([names[i] for i in others], [names[i] for i in chosen], x, y, rows, skipped)
 
 
 def distinct_rows(table: Table, keys: Array) -> Array:
@@ -86,7 +95,7 @@ def _find(wanted: str | int, names: Sequence[str]) -> list[int]:
 
 def _from_arrays(source: TableSource) -> tuple[list[str], Array, list[int]]:
     """The columns' names, the cells, and the columns that are outputs by default."""
-    stored = _read(source, set(_read(source, set()))) if isinstance(source, str | os.PathLike) else source
+    stored = read_arrays(source) if isinstance(source, str | os.PathLike) else source
     named = stored if isinstance(stored, Mapping) else {"column": stored}
     arrays = {str(name): _numbers(str(name), array) for name, array in named.items()}
     if len(arrays) == 2 and (first := next(iter(arrays))) in LABEL_NAMES:
@@ -112,13 +121,23 @@ def _blocks(arrays: Sequence[Array]) -> list[Array] | None:
     *inputs, last = arrays
     lengths = tuple(len(array) for array in inputs if array.ndim == 1)
     if len(lengths) == len(inputs) > 1 and last.shape[: len(lengths)] == lengths:
+        if lengths[0] == lengths[1]:
+            raise DataError(
+                f"the first two arrays both have {lengths[0]} values, so it is not clear which runs along which axis "
+                "of the last; for a grid, give every array in the shape of the values, as np.meshgrid makes them; "
+                "for a row a sample, give the inputs as one array [rows, inputs]"
+            )
         return [*product(inputs).T[:, :, None], last.reshape(np.prod(lengths), -1)]
-    if 1 < last.ndim <= len(inputs) and all(array.shape == last.shape for array in inputs):
-        # As np.meshgrid gives them.
+    if 1 < last.ndim <= len(inputs) and all(array.shape == last.shape and _is_meshed(array) for array in inputs):
         return [array.reshape(-1, 1) for array in arrays]
     if all(array.ndim <= 2 and len(array) == len(last) for array in arrays):
         return [array.reshape(len(array), -1) for array in arrays]
     return None
+
+
+def _is_meshed(array: Array) -> bool:
+    """Whether it varies along only one axis, as what np.meshgrid gives does."""
+    return sum(bool((array != array.take([0], axis)).any()) for axis in range(array.ndim)) <= 1
 
 
 def _numbers(name: str, values: object) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -45,7 +45,8 @@ def _table_options(command: Callable[..., None]) -> Callable[..., None]:
 def function(**arguments: Any) -> object:
     """Make a MAM network that interpolates samples on a grid.
 
-    SAMPLES is CSV or .npz, with a row for each combination of the inputs.
+    SAMPLES is CSV or .npz, with a row for each combination of the inputs, or a matrix whose corner cell is
+    ROWS\\COLUMNS.
     """
     return mamdeploy.build_function(**arguments)
 
@@ -65,12 +66,14 @@ def function(**arguments: Any) -> object:
 def boolean(**arguments: Any) -> object:
     """Make a binary network that gives every row of a truth table.
 
-    TABLE is CSV or .npz, of 0/1, -1/+1 or true/false; rows may be left out. The model takes and gives -1 and +1.
+    TABLE is CSV or .npz, of 0/1, -1/+1 or true/false; rows may be left out, and cells may be X.
+    The model takes and gives -1 and +1.
     """
     return mamdeploy.build_boolean(**arguments)
 
 
 def show_function(report: FunctionReport) -> None:
+    _skipped(report.skipped)
     sides = zip(report.inputs, report.box, report.n, strict=True)
     table(["Input", "From", "To", "Cells"], ([x, f"{low:.8g}", f"{high:.8g}", f"{n:,}"] for x, (low, high), n in sides))
     table(
@@ -91,6 +94,7 @@ def show_function(report: FunctionReport) -> None:
 
 
 def show_boolean(report: BooleanReport) -> None:
+    _skipped(report.skipped)
     table(
         ["Output", "Odd", "One layer", "Width", "Constant inputs", "Hidden neurons"],
         (
@@ -111,6 +115,11 @@ def show_boolean(report: BooleanReport) -> None:
             line(f"{found.output} is not odd: rows {rows[0]} and {rows[1]} have opposite inputs and the same output.")
     line(f"The model takes ±1 for {', '.join(report.inputs)}, and is right on all {report.rows:,} rows.")
     _written(report.export)
+
+
+def _skipped(rows: Mapping[int, str]) -> None:
+    for number, text in rows.items():
+        line(f"Skipped row {number}, as a title or units: {text[:60]!r}")
 
 
 def _answer(fact: bool | None) -> str:

@@ -75,6 +75,14 @@ def test_a_truth_table_in_every_format(output):
     assert np.array_equal(results(output, 2 * BITS - 1), 2 * LOGIC - 1)
 
 
+def test_each_output_has_its_own_dont_cares(tmp_path):
+    (table := tmp_path / "table.csv").write_text("Gate\nen,a,y,z\n0,X,0,-\n1,0,1,0\n1,1,-,1\n")
+    text = command("boolean", table, "-o", tmp_path / "model.onnx", "--outputs", "y,z")
+    assert "Skipped row 1, as a title or units: 'Gate'" in text
+    y, z = results(tmp_path / "model.onnx", [[0, 0], [0, 1], [1, 0], [1, 1]]).T.tolist()
+    assert (y[:3], z[2:]) == ([-1, -1, 1], [-1, 1])
+
+
 def test_a_constant_function(tmp_path):
     mamdeploy.build_function([[0, 5], [1, 5], [3, 5]], tmp_path / "model.onnx")
     assert results(tmp_path / "model.onnx", [[-1], [2]]).tolist() == [[5], [5]]

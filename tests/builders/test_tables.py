@@ -32,13 +32,16 @@ SPELLINGS = {
     "data frame": "".join(f"{index},{line}\n" for index, line in zip(["", *"0123"], CLEAN.split(), strict=True)),
     "notation": CLEAN.replace("-1.5", "\u22121.5").replace("0.004", "+4E-3").replace("0.5,", ".5,"),
     "any order, repeated": "a,b,z\n0.5,20,0.004\n0,20,2.25\n0.5,10,1234.5\n0,10,-1.5\n-0,20,2.25\n",
+    "dash for minus": CLEAN.replace("-", "\u2013"),
+    "remarks like values": "a,b,z,Notes\n0,10,-1.5,no\n0,20,2.25,2\n0.5,10,1234.5,ok\n0.5,20,0.004\n",
+    "numbered": "".join(f"{index},{line}\n" for index, line in zip(["No", *"1234"], CLEAN.split(), strict=True)),
+    "matrix": "Map,,\na\\b,10,20,\n0,-1.5,2.25,\n0.5,1234.5,0.004,\n",
     "rounding noise": CLEAN.replace("0.5,20", "0.5000000000000001,20"),
 }
 ARRAYS = {
     "one table": {"table": CELLS},
     "columns": dict(zip("abz", CELLS.T, strict=True)),
     "x and y": {"y": CELLS[:, 2], "x": CELLS[:, :2]},
-    "descending axes": {"a": A[::-1], "b": B, "z": Z[::-1]},
     "meshgrid": dict(zip("abz", [*np.meshgrid(A, B), Z.T], strict=True)),
 }
 
@@ -62,7 +65,7 @@ def assert_is_the_grid(table):
 def test_every_spelling_gives_the_same_grid(read, spelling):
     table = read(SPELLINGS[spelling])
     assert_is_the_grid(table)
-    assert table.outputs == ["z" if "z" in SPELLINGS[spelling] else "column3"]
+    assert table.outputs == ["z" if "z" in SPELLINGS[spelling] else "value" if spelling == "matrix" else "column3"]
 
 
 @pytest.mark.parametrize("layout", ARRAYS)
@@ -72,9 +75,52 @@ def test_every_layout_of_arrays_gives_the_same_grid(layout, tmp_path):
     assert_is_the_grid(read_table(ARRAYS[layout]))
 
 
-@pytest.mark.parametrize("text", ["0,1\n1,0", "-1,+1\n1.0,-1.0", "p;q\nFALSE;True\ntrue;false", "No\tYES\nyes\t0"])
+def test_axes_and_values_are_a_grid_unless_it_is_square():
+    a, b = np.array([2, 1, 0]), np.array([10, 20])
+    table = read_table({"a": a, "b": b, "z": a[:, None] + b})
+    assert len(table.x) == 6 and np.array_equal(table.x.sum(axis=1), table.y[:, 0])
+    for source in ({"a": A, "b": B, "z": Z}, {"a": [0, 1], "b": [1, 0], "y": [[1, 0], [0, 1]]}):
+        with pytest.raises(DataError, match=r"both have 2 values.*meshgrid"):
+            read_table(source)
+    assert read_table({"p": Z, "q": Z, "y": Z}).x.shape == (2, 4)
+
+
+def test_titles_and_units_are_reported(read):
+    table = read("Map;;\n\nRPM;Load;Flow\n1/min;%;m3 s-1\n1;2;3\n")
+    assert (table.inputs, table.skipped) == (["RPM", "Load"], {1: "Map", 4: "1/min, %, m3 s-1"})
+    for gap, outputs in (("\n", ()), ("", "Head")):
+        table = read(f"Pump 7,rev B\n{gap}flow,head\n0,1\n1,2\n", outputs=outputs)
+        assert (table.inputs, table.skipped) == (["flow"], {1: "Pump 7, rev B"})
+
+
+@pytest.mark.parametrize("header", ["coil,NO,NC", "No,x,y", "A,B,F", "T,x,y"])
+@pytest.mark.parametrize("body", ["0,0,1\n1,1,0", "F,F,T\nT,T,F"])
+def test_a_header_may_hold_words_for_truth(read, header, body):
+    table = truth_table(read(f"{header}\n{body}", is_logic=True))
+    assert ([*table.inputs, *table.outputs], table.y.tolist()) == (header.split(","), [[1], [-1]])
+
+
+def test_dont_cares_stand_for_every_value(read):
+    table = truth_table(read("e,a,b,y,z\n0,X,-,0,\n1,1,,1,x\n,1,1,-,1\n1,0,0,X,X\n", outputs="y,z", is_logic=True))
+    expected = {(-1, a, b): [-1, int(a == b == 1)] for a in (-1, 1) for b in (-1, 1)}
+    expected |= {(1, 1, -1): [1, 0], (1, 1, 1): [1, 1]}
+    assert len(table.x) == 6 and dict(zip(map(tuple, table.x.tolist()), table.y.tolist(), strict=True)) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "F T\nt f",
+        "x,f\n0,1\n1,0",
+        "|p|q|\n|-|-|\n|0|1|\n|1|0|",
+        "0,1\n1,0",
+        "-1,+1\n1.0,-1.0",
+        "p;q\nFALSE;True\ntrue;false",
+        "No\tYES\nyes\t0",
+    ],
+)
 def test_every_spelling_of_truth(read, text):
-    table = truth_table(read(text))
+    table = truth_table(read(text, is_logic=True))
     assert (table.x.tolist(), table.y.tolist()) == ([[-1], [1]], [[1], [-1]])
 
 
@@ -92,10 +138,12 @@ def test_unknown_and_doubled_names_are_refused(read):
         read(CLEAN.replace("a,", "z,"), outputs="z")
 
 
-def test_a_doubtful_mark_needs_the_option(read):
-    with pytest.raises(DataError, match=r"row 3 holds '1\.250'.*--decimal"):
-        read("x;y\n0;7\n1;1.250\n")
-    assert [read("0;7\n1;1.250\n", decimal=mark).y[1, 0] for mark in ".,"] == [1.25, 1250]
+@pytest.mark.parametrize("row", ["1;1.250", "1;1,250", "1\t1.250", "1\t1,250", "1|1.250", "1 1.250", '1,"1,250"'])
+def test_a_doubtful_mark_needs_the_option(read, row):
+    text = f"0{row[1]}7\n{row}\n"
+    with pytest.raises(DataError, match=r"row 2 holds '1.250'.*--decimal"):
+        read(text)
+    assert [read(text, decimal=mark).y[1, 0] for mark in (".," if "." in row else ",.")] == [1.25, 1250]
 
 
 @pytest.mark.parametrize(
@@ -116,6 +164,13 @@ def test_a_doubtful_mark_needs_the_option(read):
         (CLEAN + "1,20,3\n2,10,3\n2,21,3\n1,10,3\n", "row 8 has b = 21, but no row has a = 0, b = 21"),
         ("a,b,z\n0,1,1\n1,1,2\n", "'b' is 1 in every row"),
         ("t,z\n1700000000,1\n1700000001,2\n", "1700000000.0 in row 2 and 1700000001.0 in row 3.*float32"),
+        ("t,r\n-40 C,84 R\n0,100\n50,119\n", "row 2 holds '-40 C'"),
+        ("t,r\nC,ohm\nca. 40,n/a\n0,100\n50,119\n", "row 3 holds 'ca. 40'"),
+        ("t,v\n(40),(1.5)\n0,0\n50,2\n", r"row 2 holds '\(40\)'"),
+        ("(40),(1.5)\n0,0\n50,2\n", r"row 1 holds '\(40\)'"),
+        ("t,v\n0,X\n1,2\n", "row 2 holds 'X'"),
+        (",0,25\n1000,1,2\n2000,2,4\n", "row 1 holds nothing and then numbers; give one row for each point"),
+        ("0,10,25\n1000,1,2\n2000,2,4\n", "hole.*for a matrix"),
         ("z\n1\n2\n", "a column for each input"),
         ("a,b,z\n", "no rows of numbers"),
         ("", "no rows of numbers"),
@@ -131,13 +186,22 @@ def test_bad_samples_name_the_row(read, text, message):
     ("text", "message"),
     [
         ("p,q,y\n0,1,1\n\n1,1,0\nfalse,true,false\n", "row 5 contradicts row 2"),
+        ("r,a,b,y\nH,X,X,L\n0,0,0,0\n", "row 2 holds 'H'"),
+        ("H,X,X,L\n0,0,0,0\n", "row 1 holds 'H'"),
+        ("r,y\nH,L\n0,0\n", "row 2 holds 'H'"),
+        ("ture,false\nfalse,true\n", "row 1 holds 'ture'"),
+        ("p,q,y\nX,1,1\n0,X,0\n", "row 3 contradicts row 2"),
+        ("X,,1\n0,0,0\n1,1,1\n", "row 2 contradicts row 1"),
+        ("p q y\n0 0 1\n0 1 \n", "row 3 holds nothing"),
+        ("p,q,y\n0,1,X\n", "'y' has no value"),
+        ("X," * 70 + "1\n", "by row 1, .* over 65,536 rows"),
         ("p,y\n0,1\n2,1\n", "row 3 holds 2 for 'p'"),
         ("p,q,y\n0,1,1\n1,1,0\n1,0,-1\n", "'y' is 0 in row 3 and -1 in row 4"),
     ],
 )
 def test_bad_truth_tables_name_the_row(read, text, message):
     with pytest.raises(DataError, match=message):
-        truth_table(read(text))
+        truth_table(read(text, is_logic=True))
 
 
 def test_bad_arrays_and_files_are_refused(tmp_path):
