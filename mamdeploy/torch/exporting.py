@@ -26,6 +26,7 @@ from mamdeploy.recognize.reading import root_cause
 from mamdeploy.runtime.compare import describe_difference, differing
 from mamdeploy.runtime.library import onnxruntime_errors, open_session
 from mamdeploy.runtime.tapping import fed_name, save_lightly, tap
+from mamdeploy.torch.constant_signs import refuse_rectified_input
 from mamdeploy.torch.layers import BinaryLinear
 from mamdeploy.torch.mam_specs import is_mam
 from mamdeploy.torch.stand_in import PLACEHOLDERS, PREFIX, Run, StandIn
@@ -77,6 +78,9 @@ def _export(stand_in: StandIn, runs: Sequence[Run], batched: Sequence[str]) -> o
     _replace_placeholders(model, runs[0])
     _name_values(model, runs[0], batched)
     model = load_model(ir.to_proto(model))
+    layers = {_sign_name(call): name for call, name in enumerate(runs[0].sign_layers)}
+    for node in filter(ops.SIGN.matches, model.graph):
+        refuse_rectified_input(layers[str(node.name)], node.inputs[0])
     ops.attach_bodies(model)
     _verify(model.clone(), runs)
     return ir.to_proto(model)

@@ -78,9 +78,14 @@ def _check_beta(beta: float) -> None:
 
 
 class _StraightThroughSign(torch.autograd.Function):
+    generate_vmap_rule = True
+
     @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        ctx.save_for_backward(x)
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs)
+
+    @staticmethod
+    def forward(x: Tensor) -> Tensor:
         # Arithmetic is several times faster than torch.where on the CPU.
         return (x >= 0).to(x.dtype) * 2 - 1
 

@@ -22,15 +22,6 @@ from mamdeploy.torch.layers import BinaryLinear, MAMLinear
 Score: TypeAlias = Callable[[nn.Linear], Tensor]
 
 
-def _gradient_score(layer: nn.Linear) -> Tensor:
-    if layer.weight.grad is None:
-        raise UsageError("the gradient score needs gradients; call backward() on a loss before pruning")
-    return layer.weight * layer.weight.grad
-
-
-_SCORES: dict[str, Score] = {"magnitude": lambda layer: layer.weight, "gradient": _gradient_score}
-
-
 class Pruner:
     """Sets weights to 0 and keeps them there, without changing the module's state-dict keys.
 
@@ -40,9 +31,12 @@ class Pruner:
     def __init__(
         self, module: nn.Module, layers: str | Sequence[str] | None = None, score: str | Score = "magnitude"
     ) -> None:
-        if not callable(score) and score not in _SCORES:
-            raise UsageError(f"the score must be {', '.join(_SCORES)} or a function of a layer, not {score!r}")
-        self._score = score if callable(score) else _SCORES[score]
+        scores: dict[str, Score] = {"magnitude": lambda layer: layer.weight, "gradient": self._gradient_score}
+        if not callable(score) and score not in scores:
+            raise UsageError(f"the score must be {', '.join(scores)} or a function of a layer, not {score!r}")
+        self._score = score if callable(score) else scores[score]
+        self._needs_gradients = score == "gradient"
+        self._gradients: dict[nn.Linear, Tensor] = {}
         self.layers = _default_layers(module) if layers is None else matching_layers(module, layers)
         for name, layer in self.layers.items():
             if isinstance(layer, BinaryLinear):
@@ -75,6 +69,15 @@ class Pruner:
         """Set the pruned weights to 0 again. Call it after each optimiser step."""
         for layer, pruned in self._pruned.items():
             layer.weight.masked_fill_(pruned.to(layer.weight.device), 0)
+        for layer in self._distinct if self._needs_gradients else ():
+            # A loop may clear them after its step, to None or to zeros.
+            if (gradient := layer.weight.grad) is not None and gradient.any():
+                self._gradients[layer] = gradient.clone()
+
+    def _gradient_score(self, layer: nn.Linear) -> Tensor:
+        if layer not in self._gradients:
+            raise UsageError("the gradient score needs gradients; call backward() on a loss before pruning")
+        return layer.weight * self._gradients[layer].to(layer.weight.device)
 
     def _scores(self, layer: nn.Linear) -> Scores:
         scores = self._score(layer).detach()

@@ -36,6 +36,7 @@ class Run:
     called: set[nn.Module] = field(default_factory=set)
     # By the order of the calls.
     sign_inputs: list[Array] = field(default_factory=list)
+    sign_layers: list[str] = field(default_factory=list)
     mam_calls: list[tuple[str, MamSpec]] = field(default_factory=list)
 
 
@@ -58,7 +59,7 @@ class StandIn(nn.Module):
             if is_mam(layer):
                 layer.forward = partial(self._mam, name or "layer", layer)
             elif type(layer) is Sign or (type(layer) in (BinaryLinear, BinaryConv2d) and layer.binarize_input):
-                layer.forward = partial(self._binarize, layer)
+                layer.forward = partial(self._binarize, name or "layer", layer)
         self.eval()
 
     def run(self, inputs: Mapping[str, Array]) -> Run:
@@ -96,9 +97,10 @@ class StandIn(nn.Module):
         self._run.mam_calls.append((name, spec))
         return type(layer).forward(layer, input) if isinstance(layer, MAMLinear) else spec.apply(input)
 
-    def _binarize(self, layer: Any, input: Tensor) -> Tensor:
+    def _binarize(self, name: str, layer: Any, input: Tensor) -> Tensor:
         if self._run is not None:
             self._run.sign_inputs.append(input.numpy().copy())
+            self._run.sign_layers.append(name)
             layer.binarize_input = True
         else:
             input = self._placeholder("Sign", input, input.shape)

@@ -9,6 +9,7 @@ from torch import nn
 
 from mamdeploy.errors import UsageError
 from mamdeploy.torch.choosing import linear_layers, matching_layers, refuse_tied_weights
+from mamdeploy.torch.constant_signs import refuse_rectified_layers
 from mamdeploy.torch.layers import BinaryLinear, MAMLinear, insist_on_forward
 
 _KINDS: dict[str, tuple[type[nn.Linear], tuple[str, ...]]] = {
@@ -32,6 +33,8 @@ def swap_layers(module: nn.Module, layers: str | Sequence[str], to: str = "mam",
     _refuse_unswappable(module, chosen)
     if kind is BinaryLinear:
         refuse_tied_weights(module, chosen, "clipping")
+        if options.get("binarize_input", True):
+            refuse_rectified_layers(module, chosen)
     patterns = [kind(layer.in_features, layer.out_features, device="meta", **options) for layer in chosen.values()]
 
     for layer, pattern in zip(chosen.values(), patterns, strict=True):

@@ -143,6 +143,13 @@ def test_every_binary_layer_is_packed():
     assert [node.attributes["binarize"].value for node in ops.custom_nodes(model)] == [0, 1, 1, 1]
 
 
+@pytest.mark.parametrize("rectifier", [nn.ReLU, nn.ReLU6])
+def test_a_sign_that_is_always_positive_is_refused(rectifier):
+    network = nn.Sequential(rectifier(), nn.MaxPool2d(2), nn.Flatten(), nn.Dropout(), BinaryLinear(4, 2))
+    with pytest.raises(UsageError, match=r"'4' takes the sign of .*always \+1"):
+        to_onnx(network, torch.randn(1, 1, 4, 4))
+
+
 def test_a_sign_that_rounding_tips_is_no_fault():
     # Each sum is 0 but for rounding, which differs between the two runtimes.
     first = nn.Linear(512, 64, bias=False)

@@ -195,3 +195,9 @@ def test_binary_layers_multiply_signs_and_train_latent_weights(binarize_input, c
     nn.init.constant_(ordinary.weight, 3)
     clip_latent_weights(nn.Sequential(layer, ordinary))
     assert torch.equal(layer.weight, clipped) and ordinary.weight.item() == 3
+
+
+def test_torch_func_through_a_binary_layer():
+    layer, x = BinaryLinear(8, 2), torch.randn(3, 8)
+    gradients = torch.func.vmap(torch.func.grad(lambda x: layer(x).sum()))(x)
+    assert_close(gradients, layer.weight.sign().sum(0) * (x.abs() <= 1))

@@ -125,6 +125,33 @@ def test_the_gradient_score_is_weight_times_gradient():
     assert layer.weight.tolist() == [[0, 3], [-2, 0]]
 
 
+@pytest.mark.parametrize("set_to_none", [True, False])
+def test_the_gradient_score_outlasts_zero_grad(set_to_none):
+    layer = nn.Linear(4, 1)
+    nn.init.ones_(layer.weight)
+    optimizer = torch.optim.SGD(layer.parameters(), 0)
+
+    def fine_tune(pruner):
+        layer(torch.tensor([1.0, 2, 3, 0])).backward()
+        optimizer.step()
+        optimizer.zero_grad(set_to_none)
+
+    layer(torch.tensor([0.0, 3, 2, 0])).backward()
+    prune_in_steps(layer, "25%", fine_tune, steps=2, layers="*", score="gradient")
+    assert layer.weight.tolist() == [[0, 0, 1, 0]]
+
+
+def test_a_binary_layer_after_a_relu_is_refused():
+    network = mlp()
+    network.insert(2, nn.Dropout())
+    with pytest.raises(UsageError, match=r"'3' takes the sign of a ReLU.*Hardtanh"):
+        swap_layers(network, "3", to="binary")
+    assert kinds(network) == [nn.Linear] * 3
+    network[1] = nn.Hardtanh()
+    swap_layers(network, "3", to="binary")
+    assert network.eval()(torch.randn(20, 10)).std(0).min() > 0
+
+
 def test_pruning_in_steps_holds_the_zeros_while_it_fine_tunes():
     network, kept = mlp(), []
     optimizer = torch.optim.SGD(network.parameters(), 0.1)
