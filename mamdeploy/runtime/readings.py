@@ -10,14 +10,15 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import onnx_ir as ir
 
+from mamdeploy import ops
 from mamdeploy.data import Samples
 from mamdeploy.errors import DataError
 from mamdeploy.graph import Array, constant, dims, format_shape
 
 _MOVING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Identity")
 _KEEPING_ORDER = (*_MOVING, "QuantizeLinear", "DequantizeLinear", "Cast")
-# Where each op has its output's zero point; the scale comes just before.
-_ZERO_INPUTS = {"QuantizeLinear": 2, "QLinearMatMul": 7, "QLinearConv": 7}
+# Where each op has its zero point; the scale comes just before.
+_ZERO_INPUTS = {"QuantizeLinear": 2, "DequantizeLinear": 2, "QLinearMatMul": 7, "QLinearConv": 7}
 _LEAST_KAPPA = 0.1
 _STANDARD_ERRORS = 4
 
@@ -153,8 +154,23 @@ def _grid(model: ir.Model, output: ir.Value) -> tuple[float, int] | None:
         return None
     if "y_zero" in node.attributes:
         return 1, node.attributes.get_int("y_zero", 0)
-    if (place := _ZERO_INPUTS.get(node.op_type)) is None:
+    if node.domain == ops.DOMAIN:
+        layers = (placed.layer.quantization for placed in ops.find_layers(model) if node in placed.nodes)
+        return next(((1, x.y_zero) for x in layers if x and x.y_zero is not None), None)
+    if node.op_type not in _ZERO_INPUTS:
         return None
+    scale, zero = _stated_grid(node)
+    # Between uint8 and int8, a pair of quantisers only shifts the stored values.
+    before = node.inputs[0] and node.inputs[0].producer()
+    stored = before.inputs[0] if before and before.op_type == "DequantizeLinear" else None
+    if before and stored and _stated_grid(before)[0] == scale and (inner := _grid(model, stored)):
+        return inner[0], inner[1] - _stated_grid(before)[1] + zero
+    return scale, zero
+
+
+def _stated_grid(node: ir.Node) -> tuple[float, int]:
+    """A grid that is computed, or differs by channel, leaves the stored values as they are."""
+    place = _ZERO_INPUTS[node.op_type]
     scale, zero = (constant(value) for value in (*node.inputs, None)[place - 1 : place + 1])
     if scale is None or scale.size != 1 or not scale.item() > 0:
         return 1, 0

@@ -80,7 +80,7 @@ def test_the_score_is_the_mean_change_of_the_output(between, rng):
 )
 def test_where_a_tail_starts_and_how_it_ends(parts, expected, rng):
     tail = find_tail(load_model(two_layers(rng, **parts)), "the test")
-    assert (len(tail.links), tail.squash, tail.is_output) == expected
+    assert (len(tail.links), tail.squash, tail.output is not None) == expected
 
 
 def test_it_keeps_the_weights_that_reach_the_output(rng, tmp_path):
