@@ -8,9 +8,9 @@ from mamdeploy.errors import ModelError
 from mamdeploy.graph import describe, replace_value, sole_reader
 from mamdeploy.ops.binary import BINARY_CONV, BINARY_GEMM, BINARY_MAX_POOL
 from mamdeploy.ops.definition import DOMAIN, DOMAIN_VERSION, Op
-from mamdeploy.ops.dynamic import DYNAMIC_GEMM, PORTABLE_DYNAMIC_GEMM
+from mamdeploy.ops.dynamic import DYNAMIC_GEMM
 from mamdeploy.ops.fully_connected import VARIANTS
-from mamdeploy.ops.int8 import INT8_ADD, INT8_AVERAGE_POOL, INT8_CONV, PORTABLE_OPS
+from mamdeploy.ops.int8 import INT8_ADD, INT8_AVERAGE_POOL, INT8_CONV
 from mamdeploy.ops.layer import Layer, Quantization
 from mamdeploy.ops.placement import MAM, PlacedLayer, Storage, find_layers, mam_node, replace_layer
 from mamdeploy.ops.sign import SIGN
@@ -82,11 +82,10 @@ def attach_bodies(model: ir.Model, *, portable: bool = False) -> None:
 
     `portable` bodies do not rely on how onnxruntime rounds its quantised ops.
     """
-    available = OPS | PORTABLE_OPS | {DYNAMIC_GEMM.name: PORTABLE_DYNAMIC_GEMM} if portable else OPS
     for identifier in [identifier for identifier in model.functions if identifier[0] == DOMAIN]:
         del model.functions[identifier]
     model.opset_imports.pop(DOMAIN, None)
     for name in sorted({node.op_type for node in custom_nodes(model)}):
-        function = available[name].function(model.opset_imports[""])
+        function = OPS[name].function(model.opset_imports[""], portable=portable)
         model.functions[function.identifier()] = function
         model.opset_imports[DOMAIN] = DOMAIN_VERSION

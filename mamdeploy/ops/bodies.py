@@ -39,6 +39,37 @@ def computed_zero(source: str, result: str) -> str:
     """
 
 
+def by_exact_product(result: str, dtype: str, signed: str, unsigned: str) -> str:
+    """Defines `result` as the `by_signed` that `signed` defines or, where that is wrong, as `by_unsigned`.
+
+    onnxruntime is faster on int8 weights than on uint8 ones, but without VNNI its product then saturates. So it tries
+    255·127 + 255·127, at load.
+    """
+    return f"""
+    brightest = Constant <value = uint8[2,2] {{255, 255, 255, 255}}> ()
+    heaviest = Constant <value = int8[2,1] {{127, 127}}> ()
+    trials = MatMulInteger (brightest, heaviest)
+    trial = ReduceMin <keepdims = 0> (trials)
+    unsaturated = Constant <value = int32 {{{2 * 255 * 127}}}> ()
+    is_exact = Equal (trial, unsaturated)
+    {result} = If <
+        then_branch = signed () => ({dtype}[] by_signed) {{ {signed} }},
+        else_branch = unsigned () => ({dtype}[] by_unsigned) {{ {unsigned} }}
+    > (is_exact)
+    """
+
+
+def unsigned_weight(source: str) -> str:
+    """Defines `unsigned_weight` and `weight_zero`: the int8 `source` as uint8, whose products never saturate."""
+    return f"""
+    wide_weight = Cast <to = 6> ({source})
+    shift = Constant <value = int32 {{128}}> ()
+    shifted = Add (wide_weight, shift)
+    unsigned_weight = Cast <to = 2> (shifted)
+    weight_zero = Cast <to = 2> (shift)
+    """
+
+
 def in_chunks(
     source: str, step: str, result: str, elements_per_sample: str, dtype: str = "float", neurons: str = "neurons"
 ) -> str:

@@ -33,6 +33,8 @@ class Op:
     infer: Callable[[ir.Node], tuple[ir.DataType, Sequence[Dim] | None]]
     # Attributes that are lists of integers, with their lengths; those in `attributes` are single integers.
     lists: tuple[tuple[str, int], ...] = ()
+    # For portable files, where `body` relies on how onnxruntime folds and rounds.
+    portable_body: str | None = None
 
     def node(
         self, inputs: Sequence[ir.Value], name: str | None = None, /, **attributes: int | Sequence[int]
@@ -68,13 +70,14 @@ class Op:
     def matches(self, node: ir.Node) -> bool:
         return node.domain == DOMAIN and node.op_type == self.name
 
-    def function(self, opset: int) -> ir.Function:
+    def function(self, opset: int, *, portable: bool = False) -> ir.Function:
         """The model-local function that stock runtimes run in place of the kernel."""
         names = [*self.attributes, *(name for name, _ in self.lists)]
         attributes = f"<{', '.join(names)}>" if names else ""
+        body = (portable and self.portable_body) or self.body
         text = (
             f'<domain: "{DOMAIN}", opset_import: ["": {opset}]>\n'
-            f"{self.name} {attributes} ({', '.join(self.inputs)}) => (y) {{{SHARED}{self.body}}}"
+            f"{self.name} {attributes} ({', '.join(self.inputs)}) => (y) {{{SHARED}{body}}}"
         )
         function = ir.serde.deserialize_function(onnx.parser.parse_function(text))
         _shrink(function)

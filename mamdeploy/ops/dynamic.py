@@ -17,6 +17,7 @@ from onnx_ir import DataType
 
 from mamdeploy.graph import Array, Dim, constant
 from mamdeploy.ops import sparse
+from mamdeploy.ops.bodies import by_exact_product
 from mamdeploy.ops.definition import Op, expect, layer_output_shape, refuse
 from mamdeploy.ops.fully_connected import accumulator_reach
 from mamdeploy.ops.layer import Layer
@@ -114,21 +115,10 @@ def _product(result: str, *, signed: bool) -> str:
     """
 
 
-# onnxruntime is faster on int8 weights, but without VNNI its product saturates. So one is tried, at load.
-_BODY = f"""
-    {_EXPANDED}
-    full_bytes = Constant <value = uint8[2,2] {{255, 255, 255, 255}}> ()
-    full_weights = Constant <value = int8[2,1] {{127, 127}}> ()
-    tried = MatMulInteger (full_bytes, full_weights)
-    least = ReduceMin <keepdims = 0> (tried)
-    int16_limit = Constant <value = int32 {{32767}}> ()
-    is_exact = Greater (least, int16_limit)
-    y = If <
-        then_branch = signed () => (float[] by_signed) {{ {_product("by_signed", signed=True)} }},
-        else_branch = unsigned () => (float[] by_unsigned) {{ {_product("by_unsigned", signed=False)} }}
-    > (is_exact)
-"""
+_BODY = _EXPANDED + by_exact_product(
+    "y", "float", _product("by_signed", signed=True), _product("by_unsigned", signed=False)
+)
 
 _INPUTS = ("x", *sparse.INPUTS, "weight_zero", "scale", "bias")
-DYNAMIC_GEMM = Op("DynamicSparseGemm", _INPUTS, ("inputs",), _reference, _BODY, _infer)
-PORTABLE_DYNAMIC_GEMM = replace(DYNAMIC_GEMM, body=_EXPANDED + _product("y", signed=False))
+_PORTABLE_BODY = _EXPANDED + _product("y", signed=False)
+DYNAMIC_GEMM = Op("DynamicSparseGemm", _INPUTS, ("inputs",), _reference, _BODY, _infer, portable_body=_PORTABLE_BODY)

@@ -40,8 +40,8 @@ class Variant:
             *(["scale", "y_zero"] if self.int8 else []),
         )
         attributes = ("relu", *["inputs"] * self.sparse, *["x_zero"] * self.int8)
-        body = layer_body(self.kind, self.sparse, self.int8)
-        return Op(name, inputs, attributes, self._reference, body, self._infer)
+        body, portable = (layer_body(self.kind, self.sparse, self.int8, portable=flag) for flag in (False, True))
+        return Op(name, inputs, attributes, self._reference, body, self._infer, portable_body=portable)
 
     def store_weights(self, layer: Layer) -> dict[str, Array]:
         return layer.sparse().stored() if self.sparse else {"weight": layer.dense()}

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -151,6 +150,7 @@ INT8_CONV = Op(
     bodies.FAST_CONV,
     _infer_conv,
     (*_WINDOW, ("dilations", 2)),
+    bodies.PLAIN_CONV,
 )
 INT8_ADD = Op(
     "Int8Add",
@@ -159,6 +159,7 @@ INT8_ADD = Op(
     _add,
     bodies.FAST_ADD,
     _infer_add,
+    portable_body=bodies.PLAIN_ADD,
 )
 INT8_AVERAGE_POOL = Op(
     "Int8AveragePool",
@@ -168,14 +169,5 @@ INT8_AVERAGE_POOL = Op(
     bodies.FAST_AVERAGE_POOL,
     _infer_average_pool,
     _WINDOW,
+    bodies.PLAIN_AVERAGE_POOL,
 )
-
-# The same ops with the bodies that every runtime gets right.
-PORTABLE_OPS = {
-    op.name: replace(op, body=body)
-    for op, body in (
-        (INT8_CONV, bodies.PLAIN_CONV),
-        (INT8_ADD, bodies.PLAIN_ADD),
-        (INT8_AVERAGE_POOL, bodies.PLAIN_AVERAGE_POOL),
-    )
-}

@@ -7,9 +7,9 @@ fast body, and a portable file the plain one, which spells the arithmetic out.
 
 from __future__ import annotations
 
-from mamdeploy.ops.bodies import computed_zero
+from mamdeploy.ops.bodies import by_exact_product, computed_zero, unsigned_weight
 
-_FLOAT, _UINT8, _INT32, _BOOL = 1, 2, 6, 9
+_FLOAT, _UINT8, _BOOL = 1, 2, 9
 _WINDOW = "kernel_shape: ints = @kernel_shape, strides: ints = @strides, pads: ints = @pads"
 _CONVOLUTION = f"{_WINDOW}, dilations: ints = @dilations, group: int = @group"
 # Up to here, a float32 mean times the count rounds back to the sum.
@@ -53,42 +53,19 @@ def _requantize(scale: str = "scale") -> str:
     """
 
 
-# Because onnxruntime's uint8 × int8 product saturates on CPUs that lack VNNI.
-_UNSIGNED_WEIGHT = f"""
-    wide_weight = Cast <to = {_INT32}> (weight)
-    shift = Constant <value = int32 {{128}}> ()
-    shifted = Add (wide_weight, shift)
-    unsigned_weight = Cast <to = {_UINT8}> (shifted)
-    weight_zero = Cast <to = {_UINT8}> (shift)
-"""
-
-
 def _quantized_conv(result: str, weight: str, zero: str) -> str:
     return f"{result} = QLinearConv <{_CONVOLUTION}> (x, unit, x_zero, {weight}, scale, {zero}, unit, y_zero, bias)"
 
 
-# With int8 weights onnxruntime has faster kernels. So it tries, at load, whether 255·127 + 255·127 saturates.
-FAST_CONV = f"""
-    {_UNIT} {_attributes(_UINT8, "x_zero", "y_zero")}
-    brightest = Constant <value = uint8[2,2] {{255, 255, 255, 255}}> ()
-    heaviest = Constant <value = int8[2,1] {{127, 127}}> ()
-    trials = MatMulInteger (brightest, heaviest)
-    trial = ReduceMin <keepdims = 0> (trials)
-    unsaturated = Constant <value = int32 {{{2 * 255 * 127}}}> ()
-    is_exact = Equal (trial, unsaturated)
-    quantized = If <
-        then_branch = signed () => (uint8[] by_signed) {{
-            no_zero = Constant <value = int8 {{0}}> ()
-            {_quantized_conv("by_signed", "weight", "no_zero")}
-        }},
-        else_branch = unsigned () => (uint8[] by_unsigned) {{
-            {_UNSIGNED_WEIGHT} {_quantized_conv("by_unsigned", "unsigned_weight", "weight_zero")}
-        }}
-    > (is_exact)
-    {_RECTIFY}
-"""
+_EITHER_CONV = by_exact_product(
+    "quantized",
+    "uint8",
+    "no_zero = Constant <value = int8 {0}> () " + _quantized_conv("by_signed", "weight", "no_zero"),
+    unsigned_weight("weight") + _quantized_conv("by_unsigned", "unsigned_weight", "weight_zero"),
+)
+FAST_CONV = f"{_UNIT} {_attributes(_UINT8, 'x_zero', 'y_zero')} {_EITHER_CONV} {_RECTIFY}"
 PLAIN_CONV = f"""
-    {_UNSIGNED_WEIGHT} {_attributes(_UINT8, "x_zero")} {_attributes(_FLOAT, "relu")}
+    {unsigned_weight("weight")} {_attributes(_UINT8, "x_zero")} {_attributes(_FLOAT, "relu")}
     sums = ConvInteger <{_CONVOLUTION}> (x, unsigned_weight, x_zero, weight_zero)
     pixel_axes = Constant <value = int64[2] {{1, 2}}> ()
     {computed_zero("x", "no_bias")}

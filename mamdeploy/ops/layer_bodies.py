@@ -7,20 +7,20 @@ into `y`. Whatever depends on constants alone is folded by the runtime at load.
 from __future__ import annotations
 
 from mamdeploy.ops import sparse
-from mamdeploy.ops.bodies import computed_zero, in_chunks, is_float
+from mamdeploy.ops.bodies import by_exact_product, computed_zero, in_chunks, is_float, unsigned_weight
 from mamdeploy.ops.layer import Kind
 
-_FLOAT, _UINT8, _INT32 = 1, 2, 6
+_FLOAT, _UINT8, _INT32, _BOOL = 1, 2, 6, 9
 
 
-def layer_body(kind: Kind, is_sparse: bool, int8: bool) -> str:
+def layer_body(kind: Kind, is_sparse: bool, int8: bool, *, portable: bool) -> str:
     parts = [sparse.DECODE if is_sparse else _DENSE_SIZES]
     if int8:
         parts.append("x_zero_value = Constant <value_int: int = @x_zero> ()")
     if kind == "mam":
         parts.append(_starts(is_sparse))
-    parts.append(_sparse(kind, int8) if is_sparse else _dense(kind, int8, "stepped"))
-    parts.append(_requantize(kind) if int8 else _finish_float())
+    parts.append(_sparse(kind, int8, portable) if is_sparse else _dense(kind, int8, portable, "stepped"))
+    parts.append(_requantize(kind, portable) if int8 else _finish_float())
     return "\n".join(parts)
 
 
@@ -66,6 +66,7 @@ def _max_plus_min(high_start: str, low_start: str) -> str:
 def _dense(
     kind: Kind,
     int8: bool,
+    portable: bool,
     result: str,
     neurons: str = "neurons",
     starts: tuple[str, str] = ("high_start", "low_start"),
@@ -74,17 +75,7 @@ def _dense(
     if kind == "gemm" and not int8:
         return f"transposed = Transpose (weight) {result} = MatMul (x, transposed)"
     if kind == "gemm":
-        # uint8 weights, because onnxruntime's uint8 × int8 product saturates on CPUs that lack VNNI.
-        return f"""
-        transposed = Transpose (weight)
-        wide_weight = Cast <to = {_INT32}> (transposed)
-        shift = Constant <value = int32 {{128}}> ()
-        shifted = Add (wide_weight, shift)
-        unsigned_weight = Cast <to = {_UINT8}> (shifted)
-        weight_zero = Cast <to = {_UINT8}> (shift)
-        input_zero = Cast <to = {_UINT8}> (x_zero_value)
-        {result} = MatMulInteger (x, unsigned_weight, input_zero, weight_zero)
-        """
+        return _int8_product(result, portable)
     # The axis is not -1, which onnxruntime 1.17 ignores in an empty batch. Where the rank is known, it is folded.
     step = f"""
         chunk_shape = Shape (chunk)
@@ -103,7 +94,19 @@ def _dense(
     """
 
 
-def _sparse(kind: Kind, int8: bool) -> str:
+def _int8_product(result: str, portable: bool) -> str:
+    operands = f"transposed = Transpose (weight) input_zero = Cast <to = {_UINT8}> (x_zero_value)"
+
+    def unsigned(name: str) -> str:
+        return f"{unsigned_weight('transposed')} {name} = MatMulInteger (x, unsigned_weight, input_zero, weight_zero)"
+
+    if portable:
+        return operands + unsigned(result)
+    signed = "by_signed = MatMulInteger (x, transposed, input_zero)"
+    return operands + by_exact_product(result, "int32", signed, unsigned("by_unsigned"))
+
+
+def _sparse(kind: Kind, int8: bool, portable: bool) -> str:
     """Gathers inputs where that is faster, and for large layers with 1% kept, which so stay sparse in memory.
 
     Runtimes fold both branches before they pick one. So where it is not wanted, the expanded matrix has no rows.
@@ -128,7 +131,7 @@ def _sparse(kind: Kind, int8: bool) -> str:
     stepped = If <
         then_branch = gathering () => ({_accumulator(kind, int8)}[] gathered) {{ {_gathering(kind, int8)} }},
         else_branch = expanding () => ({_accumulator(kind, int8)}[] multiplied) {{
-            {_dense(kind, int8, "multiplied", "kept_rows", ("kept_high", "kept_low"))}
+            {_dense(kind, int8, portable, "multiplied", "kept_rows", ("kept_high", "kept_low"))}
         }}
     > (gathers)
     """
@@ -237,8 +240,17 @@ def _gathering(kind: Kind, int8: bool) -> str:
     """
 
 
-def _activate(source: str) -> str:
+def _activate(source: str, portable: bool = True) -> str:
     """Defines `activated`: `source`, rectified if the attribute `relu` is 1."""
+    if not portable:
+        return f"""
+        relu_flag = Constant <value_int: int = @relu> ()
+        rectifies = Cast <to = {_BOOL}> (relu_flag)
+        activated = If <
+            then_branch = rectify () => (float[] rectified) {{ rectified = Relu ({source}) }},
+            else_branch = keep () => (float[] kept) {{ kept = Identity ({source}) }}
+        > (rectifies)
+        """
     return f"""
     relu_flag = Constant <value_int: int = @relu> ()
     floors = Constant <value = float[2] {{-inf, 0}}> ()
@@ -259,27 +271,35 @@ def _finish_float() -> str:
     """
 
 
-def _requantize(kind: Kind) -> str:
+def _requantize(kind: Kind, portable: bool) -> str:
     """The type of `y_zero` is that of `y`."""
-    gemm_bias = f"{computed_zero('x', 'no_bias')} same_bias = Add (bias, no_bias)"
+    guarded_bias = f"{computed_zero('x', 'no_bias')} same_bias = Add (bias, no_bias)"
+    plain = f"""
+        least = Constant <value = float {{0}}> ()
+        greatest = Constant <value = float {{255}}> ()
+        rounded = Round (activated)
+        offset = Cast <to = {_FLOAT}> (y_zero)
+        moved = Add (rounded, offset)
+        clipped = Clip (moved, least, greatest)
+    """
+    # onnxruntime drops the two casts that follow it.
+    fast = f"""
+        unit = Constant <value = float {{1}}> ()
+        offset = Cast <to = {_UINT8}> (y_zero)
+        quantized = QuantizeLinear (activated, unit, offset)
+        clipped = Cast <to = {_FLOAT}> (quantized)
+    """
     return f"""
     accumulator = Cast <to = {_INT32}> (stepped)
-    {gemm_bias if kind == "gemm" else "same_bias = Identity (bias)"}
+    {guarded_bias if portable and kind == "gemm" else "same_bias = Identity (bias)"}
     biased = Add (accumulator, same_bias)
     real = Cast <to = {_FLOAT}> (biased)
     scaled = Mul (real, scale)
-    {_activate("scaled")}
+    {_activate("scaled", portable)}
     {is_float("y_zero")}
     result = If <
         then_branch = as_float () => (float[] unrounded) {{ unrounded = Identity (activated) }},
-        else_branch = as_uint8 () => (float[] clipped) {{
-            rounded = Round (activated)
-            offset = Cast <to = {_FLOAT}> (y_zero)
-            moved = Add (rounded, offset)
-            least = Constant <value = float {{0}}> ()
-            greatest = Constant <value = float {{255}}> ()
-            clipped = Clip (moved, least, greatest)
-        }}
+        else_branch = as_uint8 () => (float[] clipped) {{ {plain if portable else fast} }}
     > (is_float)
     y = CastLike (result, y_zero)
     """

@@ -297,12 +297,11 @@ def _clipped(total: Sum, node: ir.Node) -> Sum | None:
 def _reduced_axes(node: ir.Node, rank: int) -> list[int] | None:
     if node.op_type == "TopK":
         axes = [integer(node, "axis", -1)]
-    elif (array := constant(operand(node, 1))) is None and operand(node, 1) is not None:
-        return None
-    elif array is not None and array.dtype.kind != "i":
-        return None
     else:
-        axes = [] if array is None else array.ravel().tolist()
+        array = np.zeros(0, int) if operand(node, 1) is None else constant(operand(node, 1))
+        if array is None or array.dtype.kind != "i":
+            return None
+        axes = array.ravel().tolist()
         if not axes and not integer(node, "noop_with_empty_axes", 0):
             axes = list(range(rank))
     return sorted({axis % rank for axis in axes}) if all(-rank <= axis < rank for axis in axes) else None
