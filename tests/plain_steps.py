@@ -1,5 +1,6 @@
 """Steps without weights, each with inputs and the result that NumPy or onnxruntime gives."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,8 @@ from support import floats, parse
 
 from mamdeploy.writers.plan import steps
 from mamdeploy.writers.plan.steps import Plan, Tensor
+
+_NUMBERS = itertools.count()
 
 SPECIAL = np.float32([0, -0.0, 1e-45, -1e-45, 0.5, -0.5, 1, -1, 1.5, 2.5, -2.5, 3e38, -3e38, np.inf, -np.inf, np.nan])
 OPERATIONS = dict(add=np.add, sub=np.subtract, mul=np.multiply, div=np.divide, max=np.maximum, min=np.minimum)
@@ -22,8 +25,8 @@ class Case:
     tolerance: float
 
 
-def tensor(values, name="t"):
-    return Tensor(name, values.dtype.name, values.shape)
+def tensor(values, name=None):
+    return Tensor(name or f"t{next(_NUMBERS)}", values.dtype.name, values.shape)
 
 
 def case(step_class, inputs, expected, *fields, tolerance=0.0):

@@ -6,13 +6,23 @@ struct max_pool_uint8 {
   struct sliding window;
 };
 
+#if defined(CORE_DSP)
+static inline void keep_larger_four(const uint8_t* a, const uint8_t* b, uint8_t* y) {
+  const uint32_t first = word_at(a);
+  uint32_t excess;
+  __asm__("uqsub8 %0, %1, %2" : "=r"(excess) : "r"(word_at(b)), "r"(first));
+  put_word(y, first + excess);
+}
+#endif
+
 static inline void keep_larger(const uint8_t* a, const uint8_t* b, uint32_t count, uint8_t* y) {
 #if defined(CORE_DSP)
-  UNROLLED(1) for (; count >= 4; count -= 4, a += 4, b += 4, y += 4) {
-    const uint32_t first = word_at(a);
-    uint32_t excess;
-    __asm__("uqsub8 %0, %1, %2" : "=r"(excess) : "r"(word_at(b)), "r"(first));
-    put_word(y, first + excess);
+  if (count >= 4) {
+    // The last word may overlap the one before, which does no harm.
+    const uint32_t last = count - 4;
+    UNROLLED(1) for (uint32_t at = 0; at < last; at += 4) keep_larger_four(a + at, b + at, y + at);
+    keep_larger_four(a + last, b + last, y + last);
+    return;
   }
 #endif
   UNROLLED(1) while (count--) y[count] = a[count] > b[count] ? a[count] : b[count];

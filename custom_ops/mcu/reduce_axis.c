@@ -1,5 +1,5 @@
 // [outer, count, inner] to [outer, inner].
-#include "float_bits.h"
+#include "float_rank.h"
 
 struct reduce_axis {
   uint32_t outer, count, inner;
@@ -24,14 +24,23 @@ static float blocked_sum(const float* x, uint32_t count, uint32_t stride) {
   return total;
 }
 
+// NaN if any value is. Flipping all bits of the ranks makes the smallest the largest.
+static float extreme_along(const float* x, uint32_t count, uint32_t stride, uint32_t flip) {
+  int32_t best = INT32_MIN;
+  UNROLLED(2) for (uint32_t at = 0; count; --count, at += stride) {
+    const int32_t rank = (int32_t)(flip_negative(to_bits(x[at])) ^ flip);
+    if (not_a_number(x[at])) return x[at];
+    if (rank > best) best = rank;
+  }
+  return unranked((int32_t)((uint32_t)best ^ flip));
+}
+
 static void reduce_axis(const struct reduce_axis* p, const float* x, float* y, void* scratch) {
   (void)scratch;
   for (uint32_t outer = 0; outer < p->outer; ++outer, x += p->count * p->inner) {
     for (uint32_t inner = 0; inner < p->inner; ++inner) {
       if (p->direction) {
-        float best = x[inner];
-        for (uint32_t i = 1; i < p->count; ++i) best = extreme_of(best, x[inner + i * p->inner], p->direction);
-        *y++ = best;
+        *y++ = extreme_along(x + inner, p->count, p->inner, p->direction < 0 ? ~0u : 0u);
       } else {
         *y++ = blocked_sum(x + inner, p->count, p->inner) / p->divisor;
       }

@@ -5,10 +5,11 @@
 //
 // That turns sums[i] into y[first + i], for i < count and count >= 1. `y` is uint8, float32 or int32, and
 // `output.y_bytes` is the size of an element. A call costs about as much as three neurons, so pass 16 or more.
-// The bits are those of `float32(sum) * scale` in IEEE arithmetic, but no floating point is used.
+// The bits are those of `float32(sum) * scale` in IEEE arithmetic. Only a float32 `y` uses an FPU, if there is one.
 #ifndef MAMDEPLOY_REQUANTIZE_H
 #define MAMDEPLOY_REQUANTIZE_H
 
+#include "cores.h"
 #include "float_bits.h"
 #include "float_product.h"
 #include "requantize_fours.h"
@@ -79,6 +80,14 @@ static inline void requantize_long(const struct requantize* q, const int32_t* su
   }
 }
 
+static inline uint32_t product_bits(int32_t sum, uint32_t scale) {
+#if defined(CORE_FPU)
+  return to_bits((float)sum * from_bits(scale));
+#else
+  return float_product(sum, scale);
+#endif
+}
+
 static void requantize(const struct requantize* q, const int32_t* sums, uint32_t first, uint32_t count, void* y) {
   if (q->y_bytes == 1) {
     uint8_t* bytes = (uint8_t*)y + first;
@@ -94,8 +103,8 @@ static void requantize(const struct requantize* q, const int32_t* sums, uint32_t
     }
     return;
   }
-  UNROLLED(1) for (uint32_t i = 0; i < count; ++i) {
-    const int32_t result = q->scales ? (int32_t)float_product(sums[i], q->scales[first + i]) : sums[i];
+  MAMDEPLOY_ROLLED for (uint32_t i = 0; i < count; ++i) {
+    const int32_t result = q->scales ? (int32_t)product_bits(sums[i], q->scales[first + i]) : sums[i];
     const int32_t kept = q->relu && result < 0 ? 0 : result;
     if (q->scales) {
       ((float*)y)[first + i] = from_bits((uint32_t)kept);

@@ -25,7 +25,7 @@ _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "BatchNormalization")
 
 
 @dataclass
-class _Affine:
+class Affine:
     gain: Array
     offset: Array
     # Each node, with its input that comes from the layer.
@@ -61,7 +61,7 @@ def fold_affines(model: ir.Model) -> None:
         if isinstance(found, Convolution):
             affine = _following(node.outputs[0], 1, found.layer.neurons)
             if layer := affine.applied(found.layer):
-                _set_weights(model, node, found.name, layer)
+                set_weights(model, node, found.name, layer)
                 affine.remove_nodes()
     for placed in ops.find_layers(model):
         if can_watch(model, placed) and not (placed.layer.relu or placed.layer.quantization):
@@ -74,7 +74,7 @@ def fold_affines(model: ir.Model) -> None:
     tidy(model)
 
 
-def _set_weights(model: ir.Model, node: ir.Node, name: str, layer: Layer) -> None:
+def set_weights(model: ir.Model, node: ir.Node, name: str, layer: Layer) -> None:
     old = data_input(node, 1)
     assert old.shape is not None
     weight = layer.dense().reshape(old.shape.numpy())
@@ -86,16 +86,16 @@ def _set_weights(model: ir.Model, node: ir.Node, name: str, layer: Layer) -> Non
     node.replace_input_with(2, add_constant(model.graph, f"{name}.float_bias", layer.bias))
 
 
-def _following(value: ir.Value, axis: int | None, channels: int) -> _Affine:
+def _following(value: ir.Value, axis: int | None, channels: int) -> Affine:
     """What the nodes that alone read `value` do to its `channels`, which lie along `axis`."""
-    affine = _Affine(np.ones(channels), np.zeros(channels))
+    affine = Affine(np.ones(channels), np.zeros(channels))
     while axis is not None and (node := sole_reader(value, *_ARITHMETIC, *RESHAPES, "Transpose")):
         index = node.inputs.index(value)
         if node.graph is not value.graph or dims(value) is None:
             break
         if node.op_type not in _ARITHMETIC:
             axis = _moved_axis(node, axis, channels)
-        elif step := _read_step(node, index, axis, channels):
+        elif step := read_step(node, index, axis, channels):
             affine.gain, affine.offset = affine.gain * step[0], affine.offset * step[0] + step[1]
             affine.nodes.append((node, index))
         else:
@@ -117,7 +117,7 @@ def _moved_axis(node: ir.Node, axis: int, channels: int) -> int | None:
     return next(fitting, None)
 
 
-def _read_step(node: ir.Node, index: int, axis: int, channels: int) -> tuple[Array | int, Array | int] | None:
+def read_step(node: ir.Node, index: int, axis: int, channels: int) -> tuple[Array | int, Array | int] | None:
     """The gain and offset of a node whose input `index` has its channels along `axis`."""
     found = [constant(value) for at, value in enumerate(node.inputs) if at != index]
     arrays = [array.astype(np.float64) for array in found if array is not None]

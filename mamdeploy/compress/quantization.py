@@ -10,9 +10,10 @@ import onnx_ir as ir
 
 from mamdeploy import ops
 from mamdeploy.compress.affines import fold_affines
+from mamdeploy.compress.batch_norms import absorb_batch_norms
 from mamdeploy.compress.calibration import Probe
 from mamdeploy.compress.ranges import calibrate
-from mamdeploy.compress.regions import Regions
+from mamdeploy.compress.regions import Regions, responsive
 from mamdeploy.compress.rounding import average_scale, quantize_filters, quantize_layer, sum_weights
 from mamdeploy.data import Samples
 from mamdeploy.errors import ModelError
@@ -24,18 +25,26 @@ from mamdeploy.ops.int8_writing import Grid, Gridded, Int8Writer
 def quantize(model: ir.Model, probe: Probe, samples: Samples) -> list[str]:
     """Change `model` in place, and name the layers that stay float, each with the reason in brackets."""
     fold_affines(model)
+    absorb_batch_norms(model)
     regions = Regions(model)
     if not regions.layers and not regions.convolutions:
         why = f"; {', '.join(regions.left_float)} must stay as it is" if regions.left_float else ""
         raise ModelError(
             f"there is nothing to quantise: the model's main graph has no float32 MAM, Gemm, MatMul or Conv layer{why}"
         )
-    watched = [regions.watched(value) for value in regions.gridded]
+    places = {value.name: regions.watched(value) for value in regions.gridded}
+    watched = list(dict.fromkeys(places.values()))
     mam_inputs = {placed.x for placed in regions.layers.values() if placed.layer.kind == "mam"}
-    grids = calibrate(model, watched, [value in mam_inputs for value in watched], probe, samples)
-    _Rewrite(model, regions, {value.name: grid for value, grid in zip(regions.gridded, grids, strict=True)}).run()
+    measured = calibrate(model, watched, [value in mam_inputs for value in watched], probe, samples)
+    grids = {value: _within(grid, *responsive(value)) for value, grid in zip(watched, measured, strict=True)}
+    _Rewrite(model, regions, {name: grids[value] for name, value in places.items()}).run()
     tidy(model)
     return regions.left_float
+
+
+def _within(grid: Grid, low: float, high: float) -> Grid:
+    least, most = -grid.zero * grid.step, (255 - grid.zero) * grid.step
+    return grid if low <= least and most <= high else Grid.spanning(max(least, low), min(most, high))
 
 
 class _Rewrite:
@@ -72,6 +81,14 @@ class _Rewrite:
         y = ops.replace_layer(self._model, placed, quantize_layer(placed.layer, x.grid, grid), x=x.value).y
         if grid:
             self._integers[y.name] = Gridded(y, grid)
+            floats = None
+            for reader, index in y.uses():
+                if self._regions.reads_floats(reader):
+                    floats = floats or self._writer(self._after(y)).dequantize(y, grid)
+                    reader.replace_input_with(index, floats)
+
+    def _after(self, value: ir.Value) -> ir.Node:
+        return next(node for node in self._model.graph if value in node.inputs)
 
     def _integer_form(self, node: ir.Node) -> Gridded | None:
         regions, writer = self._regions, self._writer(node)

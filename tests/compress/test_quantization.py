@@ -55,7 +55,7 @@ def quantizations(model, data, path):
 
 def test_integers_pass_between_layers_but_not_to_float_readers(rng, tmp_path):
     builder = GraphBuilder(["batch", 3, 8]).mam(floats(rng, 9, 8)).relu().dense(floats(rng, 9, 9) / 4)
-    model = builder.dense(floats(rng, 9, 9) / 4).tanh().dense(floats(rng, 4, 9)).build()
+    model = builder.dense(floats(rng, 9, 9) / 4).softmax().dense(floats(rng, 4, 9)).build()
     first, second, third, last = quantizations(model, floats(rng, 300, 3, 8), tmp_path / "out.onnx")
     assert (first.y_zero, second.x_zero, third.y_zero, last.y_zero) == (0, 0, None, None)
     assert 64 < first.x_zero < 192

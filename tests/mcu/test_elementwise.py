@@ -63,7 +63,7 @@ def test_steps_work_in_place():
     cases = [each for each in CASES if any(call.in_place for call in candidates(each.step, targets.HOST))]
     inputs, outputs, chain = [], [], []
     for step in (each.step for each in cases):
-        x, y = (Tensor("end", end.dtype, end.shape) for end in (step.x, step.y))
+        x, y = (Tensor(end.name, end.dtype, end.shape) for end in (step.x, step.y))
         inputs += [x, *step.inputs[1:]]
         outputs.append(y)
         chain += [*copied(x, step.x), step, *copied(step.y, y)]

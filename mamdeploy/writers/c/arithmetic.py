@@ -25,7 +25,7 @@ _COSTS = {
     "mean": (5, 80),
     "relu": (8, 9),
     "leaky_relu": (10, 80),
-    "clip": (18, 18),
+    "clip": (12, 18),
     "tanh": (45, 1700),
     "sigmoid": (45, 1700),
     "round": (24, 28),
@@ -125,6 +125,8 @@ def _clip(step: steps.Clip, cost: dict[str, int]) -> Call:
         return _each_value(
             step, "clip_bytes", _CLIP_BYTE, low=int(np.clip(low, 0, 255)), high=int(np.clip(high, 0, 255))
         )
+    if step.x.dtype == "int32":
+        return _each_value(step, "clip_words", _CLIP_BYTE, low=int(low), high=int(high))
     if (low, high) == (0, math.inf):
         return _each_value(step, "relu_floats", cost["relu"], slope=0.0)
     return _each_value(step, "clip_floats", cost["clip"], low=low, high=high)

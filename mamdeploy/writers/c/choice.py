@@ -6,14 +6,14 @@ from typing import Literal, TypeAlias
 
 from mamdeploy.errors import ModelError
 from mamdeploy.targets import Target
-from mamdeploy.writers.c import arithmetic, binary_layers, convolutions, dense_layers, movement, sparse_layers
+from mamdeploy.writers.c import arithmetic, binary_layers, convolutions, dense_layers, movement, sparse_layers, tables
 from mamdeploy.writers.c.calls import Call
 from mamdeploy.writers.c.constants import arrays_in
 from mamdeploy.writers.plan.steps import Step
 
 Preference: TypeAlias = Literal["speed", "flash", "ram"]
 
-_ENCODERS = (sparse_layers, binary_layers, dense_layers, convolutions, arithmetic, movement)
+_ENCODERS = (sparse_layers, binary_layers, dense_layers, convolutions, arithmetic, movement, tables)
 # For speed, twice the constants must save 19% of the instructions, and twice the scratch 10%.
 _FLASH_EXPONENT, _RAM_EXPONENT = 0.3, 0.15
 # Sizes well under this hardly count.

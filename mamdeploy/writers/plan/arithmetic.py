@@ -73,6 +73,21 @@ def negate(draft: Draft, node: ir.Node) -> View:
     return combined(draft, "mul", draft.view(node.inputs[0], "float32"), np.array(-1, np.float32))
 
 
+def power(draft: Draft, node: ir.Node) -> View:
+    view, exponent = draft.view(node.inputs[0], "float32"), draft.required(node, 1, "exponent")
+    if exponent.size != 1 or exponent.item() != 2 or exponent.ndim > len(view.shape):
+        draft.refuse("only the exponent 2 is supported")
+    return combined(draft, "mul", view, view)
+
+
+def parametric_relu(draft: Draft, node: ir.Node) -> View:
+    view, slope = draft.view(node.inputs[0], "float32"), draft.required(node, 1, "slope")
+    if slope.size == 1:
+        return draft.mapped(view, steps.Activation, "float32", "leaky_relu", slope.item())
+    below, above = (draft.mapped(view, steps.Clip, "float32", *ends) for ends in ((-math.inf, 0.0), (0.0, math.inf)))
+    return combined(draft, "add", combined(draft, "mul", below, slope), above)
+
+
 def batch_norm_terms(draft: Draft, node: ir.Node) -> tuple[Array, Array]:
     """Each channel's gain and shift."""
     if node.attributes.get_int("training_mode"):
@@ -233,6 +248,8 @@ RULES = {
     "Cast": cast,
     "DequantizeLinear": dequantize,
     "Neg": negate,
+    "Pow": power,
+    "PRelu": parametric_relu,
     "QuantizeLinear": quantize,
     "TopK": top_k,
 }

@@ -2,7 +2,7 @@
 
 On an input `q`, the integer plan gives what the plan gives on `(q - zero)·scale`, to within its output's scale.
 Normalising the input, and scaling the output by one number, go into those scales. A last Softmax, Sigmoid or Tanh is
-left to the caller.
+left to the caller, unless other steps follow it.
 """
 
 from __future__ import annotations
@@ -16,8 +16,10 @@ import numpy as np
 from mamdeploy.graph import Array
 from mamdeploy.ops import SparseMatrix
 from mamdeploy.writers.plan import steps
+from mamdeploy.writers.plan.endings import Late, clipped, completed
 from mamdeploy.writers.plan.lowering import finished
 from mamdeploy.writers.plan.steps import DType, Grid, Plan, Step, Tensor
+from mamdeploy.writers.plan.tables import with_tables
 from mamdeploy.writers.plan.views import inverse
 
 _MOVES = (steps.Reshape, steps.Transpose)
@@ -42,42 +44,38 @@ class _Early:
     def unmoved(self, array: Array) -> Array:
         """An array in this tensor's shape, as it would lie in the input."""
         for move in reversed(self.moves):
+            if isinstance(move, steps.Slice):
+                raise _NeedsFloats
             if isinstance(move, steps.Transpose):
                 array = array.transpose(inverse(move.order))
             array = array.reshape(move.x.shape)
         return array
 
 
-@dataclass(frozen=True)
-class _Late:
-    """A tensor that the integer `tensor` stands for."""
-
-    tensor: Tensor
-    grid: Grid
-
-    def omitting(self, op: str) -> _Late:
-        return replace(self, grid=replace(self.grid, omitted=(*self.grid.omitted, op)))
-
-
 def integer_plan(plan: Plan, largest_input: float | Mapping[str, Array]) -> Plan | None:
     """None if the layers need floats. A binary network takes int16 that reaches `largest_input`, which may be given
     for each element of each input.
     """
-    result = _converted(plan, largest_input)
+    result = _converted(plan, largest_input) if _has_floats(plan) else None
     return result if isinstance(result, Plan) else None
 
 
 def integer_obstacle(plan: Plan) -> str | None:
     """Why an int8 or binary network has no integer plan; None if it has one, needs none, or is neither."""
-    if not any(isinstance(step, _BINARY) or steps.quantization_of(step) for step in plan.steps):
-        return None
-    if all(tensor.dtype != "float32" for step in plan.steps for tensor in (*step.inputs, step.y)):
+    if not (_has_floats(plan) and any(isinstance(step, _BINARY) or steps.quantization_of(step) for step in plan.steps)):
         return None
     result = _converted(plan, 1.0)
     return result if isinstance(result, str) else None
 
 
+def _has_floats(plan: Plan) -> bool:
+    return any(tensor.dtype == "float32" for step in plan.steps for tensor in (*step.inputs, step.y))
+
+
 def _converted(plan: Plan, largest_input: float | Mapping[str, Array]) -> Plan | str:
+    if any(tensor.dtype == "int16" for tensor in plan.inputs):
+        # Where there are floats, they quantise an int16 faster than a search does.
+        plan = finished(plan.inputs, [(y.name, y) for y in plan.outputs], with_tables(plan.steps, ("int16",)))
     conversion = _Conversion(plan, largest_input)
     for step in plan.steps:
         try:
@@ -94,7 +92,7 @@ class _Conversion:
     def __init__(self, plan: Plan, largest_input: float | Mapping[str, Array]) -> None:
         self.plan, self.largest_input = plan, largest_input
         self.early = {tensor: _Early(tensor) for tensor in plan.inputs if tensor.dtype == "float32"}
-        self.late: dict[Tensor, _Late] = {}
+        self.late: dict[Tensor, Late] = {}
         self.same = {tensor: tensor for tensor in plan.inputs if tensor not in self.early}
         self.inputs: dict[Tensor, tuple[Tensor, Grid]] = {}
         self.producers: dict[Tensor, Step] = {}
@@ -104,21 +102,23 @@ class _Conversion:
         inputs = [self.inputs[tensor][0] if tensor in self.inputs else self.integer(tensor) for tensor in plan.inputs]
         late = [self.late.get(tensor) for tensor in plan.outputs]
         results = [(y.name, end.tensor if end else self.integer(y)) for y, end in zip(plan.outputs, late, strict=True)]
-        if not self.inputs and not any(late):
-            raise _NeedsFloats
         result = finished(inputs, results, self.producers)
         grids = dict(self.inputs.values()) | {y: end.grid for y, end in zip(result.outputs, late, strict=True) if end}
         return replace(result, grids=grids, omitted=[name for end in late if end for name in end.grid.omitted])
 
     def integer(self, tensor: Tensor) -> Tensor:
+        if tensor.data is not None and tensor.dtype != "float32":
+            return tensor
         if tensor not in self.same:
             raise _NeedsFloats
         return self.same[tensor]
 
     def add(self, step: Step, x: Tensor, dtype: DType | None = None) -> Tensor:
-        y = replace(step.y, dtype=dtype or x.dtype)
-        self.producers[y] = replace(step, x=x, y=y)
-        return y
+        return self.keep(replace(step, x=x, y=replace(step.y, dtype=dtype or x.dtype)))
+
+    def keep(self, step: Step) -> Tensor:
+        self.producers[step.y] = step
+        return step.y
 
     def convert(self, step: Step) -> None:
         if step.x in self.early:
@@ -131,7 +131,7 @@ class _Conversion:
             self.convert_layer(step, self.integer(step.x))
 
     def convert_early(self, step: Step, x: _Early) -> None:
-        if isinstance(step, _MOVES):
+        if isinstance(step, (*_MOVES, steps.Slice)):
             self.early[step.y] = replace(x, moves=(*x.moves, step))
         elif (line := _line(step)) is not None:
             gain, shift = (a if a.ndim == 0 else x.unmoved(np.broadcast_to(a, step.y.shape)) for a in line)
@@ -171,9 +171,9 @@ class _Conversion:
         if step.y.dtype != "float32":
             self.same[step.y] = self.add(step, x, step.y.dtype)
         elif isinstance(step, steps.Dequantize):
-            self.late[step.y] = _Late(x, Grid(step.step, step.zero))
+            self.late[step.y] = Late(x, Grid(step.step, step.zero))
         elif isinstance(step, steps.Cast) and x.dtype == "sign":
-            self.late[step.y] = _Late(self.add(step, x, "int8"), Grid(1, 0))
+            self.late[step.y] = Late(self.add(step, x, "int8"), Grid(1, 0))
         elif isinstance(step, _BINARY):
             largest = step.signs.shape[1] * (1 if x.dtype == "sign" else _LARGEST_INT16 + 1)
             self.rescale(step, x, step.scale, step.offset, largest)
@@ -201,13 +201,13 @@ class _Conversion:
         sums = self.shaped(self.add(step, x, "int32"), rows)
         terms = multipliers.astype(np.int32), offsets.astype(np.int64) + (1 << shift >> 1), shift
         y = self.add(steps.Rescale(step.name, sums, rows, *terms), sums)
-        self.late[step.y] = _Late(self.shaped(y, step.y), Grid(unit, 0))
+        self.late[step.y] = Late(self.shaped(y, step.y), Grid(unit, 0))
 
-    def convert_late(self, step: Step, x: _Late) -> None:
+    def convert_late(self, step: Step, x: Late) -> None:
         omitted = x.grid.omitted
         # An omitted Softmax must stay along the last axis that is longer than 1.
-        keeps_rows = not omitted or (isinstance(step, steps.Reshape) and _row(step.x) == _row(step.y))
-        if isinstance(step, _MOVES) and keeps_rows:
+        keeps_rows = isinstance(step, steps.Reshape) and _row(step.x) == _row(step.y)
+        if isinstance(step, _MOVES) and (keeps_rows or not {"Softmax", "LogSoftmax"}.intersection(omitted)):
             self.late[step.y] = replace(x, tensor=self.add(step, x.tensor))
         elif (line := _line(step)) is not None and line[0].ndim == 0 and line[0] > 0 and not omitted:
             scale = x.grid.scale * float(line[0])
@@ -215,13 +215,17 @@ class _Conversion:
         elif isinstance(step, steps.ArgMax) and x.tensor.dtype != "int8":
             self.same[step.y] = self.add(step, x.tensor, "int64")
         elif isinstance(step, steps.Softmax):
-            self.late[step.y] = x.omitting("LogSoftmax" if step.log else "Softmax")
+            self.late[step.y] = x.omitting("LogSoftmax" if step.log else "Softmax", step)
         elif isinstance(step, steps.Activation) and step.kind in ("sigmoid", "tanh"):
-            self.late[step.y] = x.omitting(step.kind.capitalize())
+            self.late[step.y] = x.omitting(step.kind.capitalize(), step)
         elif isinstance(step, steps.Quantize) and omitted:
-            self.late[step.y] = x.omitting("QuantizeLinear")
+            self.late[step.y] = x.omitting("QuantizeLinear", step)
         elif isinstance(step, steps.Recenter):
             self.late[step.y] = x
+        elif isinstance(step, steps.Clip) and (result := clipped(x, step, self.keep)):
+            self.late[step.y] = result
+        elif result := completed(x, self.keep):
+            self.convert_late(step, result)
         else:
             raise _NeedsFloats
 

@@ -15,6 +15,7 @@ from mamdeploy.graph import TensorSpec, describe, format_shape, layer_name, node
 from mamdeploy.writers.plan import arithmetic, images, layers, movement, steps
 from mamdeploy.writers.plan.drafting import MOST_ELEMENTS, Draft, Rule
 from mamdeploy.writers.plan.steps import DType, Plan, Step, Tensor
+from mamdeploy.writers.plan.tables import with_tables
 from mamdeploy.writers.plan.views import View
 
 _RULES: Mapping[str, Mapping[str, Rule]] = {
@@ -43,7 +44,7 @@ def make_plan(model: ir.Model, shapes: Mapping[str, Sequence[int]] | None = None
             raise ModelError(f"{describe(node)} is invalid for these shapes: {error}") from error
     draft.node = None
     results = [_result(draft, value) for value in graph.outputs]
-    return finished(inputs, results, draft.producers)
+    return finished(inputs, results, with_tables(draft.producers.values(), ("uint8", "int8")))
 
 
 def _input(spec: TensorSpec, shapes: Mapping[str, Sequence[int]]) -> Tensor:

@@ -147,7 +147,7 @@ class QuantizedAdd(TwoInputStep):
 
 @dataclass(frozen=True, eq=False)
 class Clip(Step):
-    """float32, where NaN stays NaN and a bound may be infinite, or uint8. ReLU is one."""
+    """float32, where NaN stays NaN and a bound may be infinite, or uint8 or int32. ReLU is one."""
 
     low: float
     high: float
@@ -175,6 +175,43 @@ class Dequantize(Step):
 
     step: float
     zero: int
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Step):
+    """`[outer, channels, inner]` of uint8 or int8, to either: `table[channel, x - lowest]`."""
+
+    table: Array
+    # What the bytes stand for, where the model says.
+    x_grid: Grid | None = None
+    y_grid: Grid | None = None
+    # Whether an entry is so near a tie that another runtime's float rounding could tip it.
+    may_tip: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Staircase(Step):
+    """int16 `[outer, channels, inner]` to uint8 or int8: the lowest, plus one for each bound that `x` reaches."""
+
+    # int32 `[channels, 255]`, never falling.
+    bounds: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Interpolate(Step):
+    """int32, along lines between `knots / 2^fraction` at `start + i·2^spacing`, and flat beyond them."""
+
+    start: int
+    spacing: int
+    knots: Array
+    fraction: int
+
+
+@dataclass(frozen=True, eq=False)
+class ByteSoftmax(Step):
+    """uint8 `[rows, n]` that lie `step` apart, to the Softmax of each row in 255ths. `n` is 256 at most."""
+
+    step: float
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,7 @@ import numpy as np
 from mamdeploy.graph import Array
 from mamdeploy.ops import Quantization
 from mamdeploy.writers.plan import steps
-from mamdeploy.writers.plan.steps import Plan, Step, Tensor
+from mamdeploy.writers.plan.steps import Grid, Plan, Step, Tensor
 from mamdeploy.writers.tflite.graph import Graph, Scaling, Value
 from mamdeploy.writers.tflite.schema import NONE, RELU, RELU_N1_TO_1
 
@@ -63,6 +63,9 @@ def choose_scalings(plan: Plan) -> dict[Tensor, Scaling]:
             propose(step.x, step.step)
         elif isinstance(step, steps.Quantize) and first[step.y] in results:
             propose(step.y, step.step)
+        elif isinstance(step, steps.Lookup):
+            for tensor, grid in _grids(step):
+                propose(tensor, float(grid.scale))
     for step in plan.steps:
         if isinstance(step, steps.QuantizedAdd) and step.y in first:
             ratios = dict(zip(step.inputs, add_ratios(step), strict=True))
@@ -79,7 +82,13 @@ def add_ratios(step: steps.QuantizedAdd) -> list[float]:
     return [weight * float(step.quantization.scale.item()) for weight in step.weights]
 
 
+def _grids(step: steps.Lookup) -> list[tuple[Tensor, Grid]]:
+    return [(tensor, grid) for tensor, grid in ((step.x, step.x_grid), (step.y, step.y_grid)) if grid]
+
+
 def _zeros(step: Step) -> Iterator[tuple[Tensor, int]]:
+    if isinstance(step, steps.Lookup):
+        yield from ((tensor, int(grid.zero)) for tensor, grid in _grids(step))
     if isinstance(step, steps.Quantize | steps.Dequantize):
         yield step.y if isinstance(step, steps.Quantize) else step.x, step.zero
     if isinstance(step, steps.QuantizedAdd):
@@ -144,6 +153,12 @@ def requantize(
     if ((reach + np.abs(coarse)) * np.abs(quantization.scale)).max() > _SAFE_TO_QUANTIZE:
         result = graph.combine("MAXIMUM", graph.combine("MINIMUM", result, _SATURATED), -_SATURATED)
     return from_floats(graph, result, quantization.y_zero - UINT8_OFFSET, y)
+
+
+def look_up(graph: Graph, x: Value, step: steps.Lookup, y: Scaling) -> Value:
+    table = graph.constant(step.table.ravel().astype(np.int16) + held(step.y, 0), "int8", y)
+    middles = UINT8_OFFSET + 256 * np.arange(len(step.table))[:, None]
+    return graph.apply("GATHER", table, graph.combine("ADD", graph.cast(x, "int32"), middles), shape=x.shape)
 
 
 def float_weights(graph: Graph, weight: Array) -> Value:

@@ -145,6 +145,8 @@ class _Lowering:
                 return windows.max_pool(graph, x, step.window)
             case steps.AveragePool():
                 return linear.average_pool(graph, x, step, y)
+            case steps.Lookup():
+                return integers.look_up(graph, x, step, self.scalings[step.y])
             case steps.Reduce():
                 return graph.reduce(_REDUCTIONS[step.kind], x, 1)
             case steps.Elementwise() if step.kind in _ARITHMETIC:
