@@ -9,6 +9,7 @@ from tflite.cases import Draft, convolved, random_draft, requantized
 from mamdeploy.errors import ModelError
 from mamdeploy.ops import Layer, Quantization
 from mamdeploy.ops.binary_windows import Window
+from mamdeploy.ops.tflite_schema import OPERATORS
 from mamdeploy.runtime.tflite_interpreter import Interpreter, runtime_module
 from mamdeploy.writers.plan import steps
 from mamdeploy.writers.plan.steps import Plan, Tensor
@@ -131,7 +132,7 @@ def test_the_same_plan_gives_the_same_bytes(tmp_path):
 
 def test_the_file_follows_the_published_schema(path):
     published = pytest.importorskip("ai_edge_litert.schema_py_generated")
-    assert all(getattr(published.BuiltinOperator, name) == kind.code for name, kind in schema.OPS.items())
+    assert all(getattr(published.BuiltinOperator, name) == OPERATORS.index(name) for name in schema.OPS)
     write_tflite(random_draft("mam-int8", 0).plan(), path)
     content = np.fromfile(path, np.uint8)
     model = published.Model.GetRootAs(content.data)

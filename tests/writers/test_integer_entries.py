@@ -26,6 +26,7 @@ CHAINS = [
     "f = PRelu (d, rows)",
     "a = Sub (columns, d)  f = Pow (a, two)",
     "a = Neg (d)  b = Transpose <perm = [2, 1, 0]> (a)  c = Concat <axis = 1> (b, d)  f = Pad (c, pads, s)",
+    "a = Neg (d)  b = QuantizeLinear (a, t, i)  c = DequantizeLinear (b, t, i)  f = Add (c, d)",
     "f = ReduceMax (d, last)",
     "a = Abs (d)  b = Mul (a, rows)  f = MaxPool <kernel_shape = [2]> (b)",
     "f = Gather <axis = 2> (d, last)",

@@ -21,6 +21,7 @@ _COSTS = {
     "div": (7, 150),
     "max": (25, 30),
     "min": (25, 30),
+    "extreme": (11, 12),
     "sum": (5, 80),
     "mean": (5, 80),
     "relu": (8, 9),
@@ -77,7 +78,9 @@ def encodings(step: Step, target: Target) -> list[Call]:
             each = _ARGMAX_FLOAT if step.x.dtype == "float32" else _ARGMAX_INTEGER
             return [_each_row(step, "argmax_rows", each, type=_ARGMAX_TYPES.index(step.x.dtype))]
         case steps.Reduce():
-            return [_reduce(step, cost[step.kind], cost["div"] + cost["add"])]
+            return [
+                _reduce(step, cost["extreme" if step.kind in ("max", "min") else step.kind], cost["div"] + cost["add"])
+            ]
     return []
 
 

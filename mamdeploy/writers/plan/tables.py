@@ -42,6 +42,8 @@ class _Tabled:
     inner: int = 1
     # Whether runtimes may differ in the values' last bits.
     rounded: bool = False
+    # Whether that could tip a quantiser on the way.
+    may_tip: bool = False
 
     @property
     def channels(self) -> int:
@@ -50,6 +52,10 @@ class _Tabled:
     @property
     def rises(self) -> bool:
         return bool((self.values[:, 1:] >= self.values[:, :-1]).all())
+
+    def quantized(self, step: steps.Quantize) -> _Tabled:
+        may_tip = self.rounded and bool((np.abs(self.values / step.step % 1 - 0.5) < _DOUBT).any())
+        return replace(self, values=_levels(self.values, step), rounded=False, may_tip=self.may_tip or may_tip)
 
 
 def with_tables(given: Iterable[Step], dtypes: Sequence[DType]) -> dict[Tensor, Step]:
@@ -66,12 +72,16 @@ class _Rewrite:
         self.dtypes = dtypes
         self.producers: dict[Tensor, Step] = {}
         self.tabled: dict[Tensor, _Tabled] = {}
+        # Bytes that are tabled, so that two tables in a row become one.
+        self.tabled_bytes: dict[Tensor, _Tabled] = {}
         # Floats that are moved or selected from tabled ones, among others.
         self.selected: set[Tensor] = set()
 
     def visit(self, step: Step) -> None:
         x = self.tabled.get(step.x)
         if isinstance(step, steps.Quantize) and self.is_near_table(step.x):
+            if x and x.channels == 1 and x.source.dtype != "int16":
+                self.tabled_bytes[step.y] = x.quantized(step)
             step = steps.Reshape(step.name, self.quantized(step), step.y)
         elif isinstance(step, steps.Sign) and x and x.grid is None and x.channels == 1 and x.rises:
             first = np.iinfo(x.source.dtype).min + np.count_nonzero(x.values < np.float32(step.threshold))
@@ -92,7 +102,8 @@ class _Rewrite:
             levels = np.arange(limits.min, limits.max + 1, dtype=np.float32)[None]
             if isinstance(step, steps.Cast):
                 return _Tabled(step.x, None, levels)
-            return _Tabled(step.x, Grid(step.step, step.zero), (levels - step.zero) * np.float32(step.step))
+            whole = self.tabled_bytes.get(step.x) or _Tabled(step.x, Grid(step.step, step.zero), levels)
+            return replace(whole, values=(whole.values.astype(np.float32) - step.zero) * np.float32(step.step))
         if isinstance(step, steps.Elementwise):
             return self.combined(step)
         if (x := self.tabled.get(step.x)) is None or isinstance(step, steps.Reshape):
@@ -123,9 +134,8 @@ class _Rewrite:
         if len(layouts) > 1:
             return None
         values = _FUNCTIONS[step.kind](operands[0][0], operands[1][0])
-        return replace(
-            first, values=np.maximum(values, 0) if step.relu else values, inner=min(layouts)[1], rounded=True
-        )
+        values, may_tip = np.maximum(values, 0) if step.relu else values, any(x and x.may_tip for x in computed)
+        return replace(first, values=values, inner=min(layouts)[1], rounded=True, may_tip=may_tip)
 
     def quantized(self, quantize: steps.Quantize) -> Tensor:
         """The step's result, by quantising as early as can be."""
@@ -150,7 +160,8 @@ class _Rewrite:
             return replace(y, data=_levels(tensor.data, quantize))
         if x is None or (x.source.dtype == "int16" and not x.rises):
             return self.add(replace(quantize, x=tensor, y=y))
-        table = _levels(x.values, quantize)
+        x = x.quantized(quantize)
+        table = x.values
         if x.source.dtype == y.dtype and (table == np.arange(256) + np.iinfo(y.dtype).min).all():
             return x.source
         source = self.shaped(x.source, (y.size // (x.channels * x.inner), x.channels, x.inner))
@@ -159,9 +170,8 @@ class _Rewrite:
             above = np.arange(1, 256) + np.iinfo(y.dtype).min
             bounds = np.array([np.searchsorted(row, above) for row in table]) + np.iinfo(np.int16).min
             return self.add(steps.Staircase(quantize.name, source, y, bounds.astype(np.int32)))
-        may_tip = x.rounded and bool((np.abs(x.values / quantize.step % 1 - 0.5) < _DOUBT).any())
         grids = x.grid, Grid(quantize.step, quantize.zero)
-        return self.add(steps.Lookup(quantize.name, source, y, table, *grids, may_tip))
+        return self.add(steps.Lookup(quantize.name, source, y, table, *grids, x.may_tip))
 
     def on_integers(self, step: Step, inputs: Sequence[Tensor]) -> Tensor:
         """A step that moves or selects values, on these in place of its floats."""
