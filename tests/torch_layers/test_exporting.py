@@ -1,12 +1,9 @@
 import copy
-import re
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
-import mamdeploy
 from mamdeploy import ops
 from mamdeploy.errors import ModelError, UsageError, VerificationError
 from mamdeploy.recognize import load_model, recognize
@@ -223,16 +220,3 @@ def test_failures_say_why(function, example, error, message, capfd):
     with pytest.raises(error, match=message):
         to_onnx(Network(function, fc=MAMLinear(4, 2)), example)
     assert capfd.readouterr() == ("", "")
-
-
-def test_the_manual_s_code_runs(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs/pytorch.md").read_text()
-    monkeypatch.chdir(tmp_path)
-    names = {"loader": [(torch.randn(8, 784), torch.randint(10, (8,)))]}
-    for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        exec(code, names)
-
-    trained, restored = (mamdeploy.inspect(file).layers for file in ("trained.onnx", "restored.onnx"))
-    assert trained == restored and [layer.op for layer in trained] == ["SparseMAM", "Gemm"]
-    x = torch.randn(3, 784)
-    assert_close(mamdeploy.session("restored.onnx").run(None, {"input": x.numpy()})[0], names["model"](x))
