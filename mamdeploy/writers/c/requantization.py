@@ -33,7 +33,7 @@ _COSTS: dict[Form, Costs] = {
     "short": Costs(m0=17, rv32=15, dsp=7, helium=3.3),
     "long": Costs(m0=42, rv32=21, dsp=8, helium=4.3),
     "checked": Costs(m0=42, rv32=21, dsp=23, helium=23),
-    "float32": Costs(m0=130, rv32=95, dsp=70, helium=70),
+    "float32": Costs(m0=130, rv32=95, dsp=15, helium=15),
     "int32": Costs(m0=14, rv32=10, dsp=10, helium=10),
 }
 
