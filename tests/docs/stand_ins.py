@@ -10,7 +10,6 @@ import pytest
 from docs.pages import ROOT
 from dynamic_models import block, quantized_weights
 from support import floats, parse
-from tflite_building import int8_network
 
 import mamdeploy
 
@@ -70,7 +69,8 @@ def _labelled(rng, path):
 
 
 def _tflite(rng, path):
-    pytest.importorskip("ai_edge_litert")
+    from tflite_building import int8_network  # Its import skips the test where LiteRT is missing.
+
     int8_network(rng, path)
 
 
