@@ -63,7 +63,7 @@ class Entry:
     outputs: Sequence[Argument]
     arena_bytes: int
     stages: Sequence[Stage]
-    # The model's last steps that the integer entry leaves out, such as a Softmax.
+    # The model's last steps that the integer entry leaves out, such as "Softmax of output0".
     omitted: Sequence[str] = ()
 
 
@@ -79,6 +79,8 @@ class Manifest:
     integer_entry: Entry | None
     # The SHA-256 of every other file that the export wrote, by relative path.
     files: Mapping[str, str]
+    # Why an int8 or binary model has no integer entry.
+    integer_obstacle: str | None = None
 
     def write(self, folder: Path) -> None:
         text = json.dumps({"version": _VERSION, **asdict(self)}, indent=1)
@@ -96,7 +98,8 @@ class Manifest:
             entry = _entry(fields["entry"])
             if integer and _interface(integer) != _interface(entry):
                 raise ValueError("its two entries have different arguments")
-            return cls(_identifier(fields["prefix"]), _text(fields["target"]), entry, integer, files)
+            obstacle = None if fields.get("integer_obstacle") is None else _text(fields["integer_obstacle"])
+            return cls(_identifier(fields["prefix"]), _text(fields["target"]), entry, integer, files, obstacle)
         except FileNotFoundError as error:
             raise ModelError(f"{folder} is not a C export: it has no {FILE_NAME}") from error
         except (OSError, ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:

@@ -13,6 +13,7 @@ from mamdeploy.api.sources import CHECKED_SAMPLES, ModelSource
 from mamdeploy.data import DataSource, Samples
 from mamdeploy.errors import UsageError
 from mamdeploy.graph import Array
+from mamdeploy.manifest import Manifest
 from mamdeploy.runtime.generate import MOST_ELEMENTS, Shapes, has_sample_axis
 from mamdeploy.runtime.library import check_threads, instruction_set
 from mamdeploy.runtime.runner import feeds_of, fixed_batch, input_specs
@@ -44,6 +45,8 @@ class TargetResult(EntryCost):
     target: str
     data: str
     float_entry: EntryCost | None
+    # Why an int8 or binary model has no integer entry.
+    integer_obstacle: str | None
 
 
 @dataclass(frozen=True)
@@ -92,12 +95,14 @@ def _benchmark_c(
     samples = source.samples(data, shapes, CHECKED_SAMPLES)
     with as_c(source, placement, samples, shapes) as folder:
         first, *others = measure_folder(folder, placement, samples)
+        obstacle = Manifest.read(folder).integer_obstacle
     return TargetResult(
         **vars(first),
         model=source.name,
         target=placement.port or placement.target.name,
         data="generated" if samples.generated else "real",
         float_entry=others[0] if others else None,
+        integer_obstacle=obstacle,
     )
 
 

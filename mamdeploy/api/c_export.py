@@ -3,28 +3,30 @@
 from __future__ import annotations
 
 import re
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from mamdeploy.api.c_drafts import CPlans
 from mamdeploy.api.conformance import agreement
 from mamdeploy.api.devices import EntryCost, Placement, calls_of, device_runner, measure_entry, measure_folder, off_grid
+from mamdeploy.api.drafts import Footprint
+from mamdeploy.api.integer_check import stands_for
+from mamdeploy.api.onnx_export import Job, Written
 from mamdeploy.data import Samples
 from mamdeploy.errors import BudgetError, UsageError, VerificationError
 from mamdeploy.graph import Array
 from mamdeploy.manifest import Entry, Manifest
-from mamdeploy.runtime.compare import TOLERANCE, Comparison, differing
+from mamdeploy.runtime.compare import TOLERANCE, Comparison
 from mamdeploy.runtime.mcu import Device, write_harness
 from mamdeploy.runtime.runner import Runner
-from mamdeploy.targets import DEFAULT_TARGET, HOST, Target
-from mamdeploy.writers.c import Golden, Vectors, write_c
+from mamdeploy.targets import HOST
+from mamdeploy.writers.c import Golden, Vectors
 from mamdeploy.writers.c.choice import Preference
-from mamdeploy.writers.plan import Plan, integer_plan
-from mamdeploy.writers.plan.rounding import rounding
+from mamdeploy.writers.plan import Plan
+from mamdeploy.writers.plan.rounding import exact_outputs
 
 _GOLDEN_CALLS = 2
 _INTEGER_CALLS = 48
@@ -70,53 +72,54 @@ class CReport:
     check: Comparison
     same_bits: bool
     host_latency_us: float
+    # Why an int8 or binary model has no integer entry.
+    integer_obstacle: str | None
 
 
-def draft_c(
-    plan: Plan,
-    folder: Path,
-    prefix: str,
-    target: Target,
-    samples: Samples,
-    prefer: Preference = "speed",
-    golden: Golden | None = None,
-) -> Manifest:
-    """Replaces all that the scratch `folder` holds."""
-    shutil.rmtree(folder)
-    folder.mkdir()
-    integer, target = _integer_plan(plan, samples), DEFAULT_TARGET if target == HOST else target
-    return write_c(plan, folder, prefix=prefix, integer=integer, target=target, golden=golden, prefer=prefer)
+def export_c(
+    job: Job, plan: Plan, folder: Path, prefix: str, placement: Placement, budget: Budget
+) -> tuple[Written, CReport]:
+    return _CExport(CPlans.of(plan, job.samples), prefix, job.few, placement, budget).write(job, folder)
 
 
 @dataclass(frozen=True)
-class CExport:
-    plan: Plan
+class _CExport:
+    plans: CPlans
     prefix: str
-    # The same graph in onnxruntime.
-    expected: Runner
     samples: Samples
     placement: Placement
     budget: Budget
 
-    def write(self, folder: Path) -> CReport:
+    def write(self, job: Job, folder: Path) -> tuple[Written, CReport]:
+        twin, exact = job.twin(), exact_outputs(self.plans.plan)
         prefer, costs = self._fitting(folder)
         with Placement().open(folder) as host:
             runner = device_runner(host, "the exported C")
-            result = agreement(self.expected, runner, self.samples, rounding(self.plan))
+            result = agreement(twin.runner, runner, self.samples, exact=exact, ties=twin.ties)
             if result.fault:
                 raise VerificationError(f"the C is wrong on the host: {result.fault}; nothing was written")
             on_host = measure_entry(host, self.samples)
-            vectors, integer_vectors, integer_costs = self._vectors(host.entry, runner), None, []
-            if integer := _integer_plan(self.plan, self.samples):
+            vectors, integer_vectors, integer_costs = self._vectors(host.entry, runner, exact), None, []
+            if integer := self.plans.integer:
                 with Placement().open(folder, integer=True) as device:
                     integer_vectors = self._checked_vectors(device, integer, runner)
                     integer_costs = [measure_entry(device, self.samples)]
+            entries, latency = costs or [*integer_costs, on_host], on_host.cost or 0.0
+            size = entries[0].flash_bytes or sum(layer.flash_bytes for layer in entries[0].layers)
+            written = job.written(Footprint(size, latency), runner, job.once_equal(runner, twin))
         write_harness(folder, self._draft(folder, prefer, Golden(vectors, integer_vectors)))
-        facts = costs or [*integer_costs, on_host], result.comparison, result.same_bits, on_host.cost or 0.0
-        return CReport(self.prefix, self.placement.target.name, *facts)
+        return written, CReport(
+            prefix=self.prefix,
+            target=self.placement.target.name,
+            entries=entries,
+            check=result.comparison,
+            same_bits=result.same_bits,
+            host_latency_us=latency,
+            integer_obstacle=self.plans.obstacle,
+        )
 
     def _draft(self, folder: Path, prefer: Preference, golden: Golden | None = None) -> Manifest:
-        return draft_c(self.plan, folder, self.prefix, self.placement.target, self.samples, prefer, golden)
+        return self.plans.draft(folder, self.prefix, self.placement.target, prefer, golden)
 
     def _fitting(self, folder: Path) -> tuple[Preference, list[EntryCost]]:
         """Leaves the fastest draft that fits in `folder`."""
@@ -141,43 +144,23 @@ class CExport:
             f"on {self.placement.target.name} the model needs {', and '.join(faults)}; nothing was written", cost
         )
 
-    def _vectors(self, entry: Entry, runner: Runner) -> Vectors:
+    def _vectors(self, entry: Entry, runner: Runner, exact: set[str]) -> Vectors:
         calls = calls_of(entry, self.samples, _GOLDEN_CALLS)
         outputs = [runner.execute(dict(zip((x.name for x in entry.inputs), call, strict=True))) for call in calls]
-        return Vectors(_stacked(calls), _stacked(outputs), 0 if rounding(self.plan) == "exact" else TOLERANCE)
+        return Vectors(_stacked(calls), _stacked(outputs), 0 if exact == set(runner.outputs) else TOLERANCE)
 
     def _checked_vectors(self, device: Device, integer: Plan, runner: Runner) -> Vectors:
         """Checks the integer entry against the other, on the inputs that its own stand for."""
-        entry = device.entry
+        entry, plan = device.entry, self.plans.plan
         calls = calls_of(entry, self.samples, _INTEGER_CALLS)
         results = [device.run(call).outputs for call in calls]
         for call, outputs in zip(calls, results, strict=True):
             expected = runner.call({x.name: off_grid(x, q) for x, q in zip(entry.inputs, call, strict=True)})
-            for tensor, argument, q in zip(integer.outputs, entry.outputs, outputs, strict=True):
-                omitted = integer.grids[tensor].omitted if tensor in integer.grids else ()
-                if not _stands_for(off_grid(argument, q), omitted, expected[argument.name], argument.scale):
-                    raise VerificationError(
-                        f"the integer entry's output {argument.name!r} is wrong; nothing was written"
-                    )
+            for tensor, output, q in zip(integer.outputs, plan.outputs, outputs, strict=True):
+                if not stands_for(q, integer.grids.get(tensor), expected[output.name], plan, output):
+                    raise VerificationError(f"the integer entry's output {output.name!r} is wrong; nothing was written")
         return Vectors(_stacked(calls[:_GOLDEN_CALLS]), _stacked(results[:_GOLDEN_CALLS]))
 
 
 def _stacked(calls: Sequence[Sequence[Array]]) -> list[Array]:
     return [np.stack(arrays) for arrays in zip(*calls, strict=True)]
-
-
-def _integer_plan(plan: Plan, samples: Samples) -> Plan | None:
-    largest = {
-        name: np.maximum(np.abs(array.min(axis=0), dtype=np.float64), np.abs(array.max(axis=0), dtype=np.float64))
-        for name, array in samples.arrays.items()
-    }
-    return integer_plan(plan, largest)
-
-
-def _stands_for(actual: Array, omitted: Sequence[str], expected: Array, scale: Any) -> bool:
-    """The omitted steps all keep order, so after them only the largest of each row is checked."""
-    if omitted:
-        actual, expected = (np.atleast_1d(array.squeeze()) for array in (actual, expected))
-        chosen = np.take_along_axis(expected, actual.argmax(axis=-1, keepdims=True), -1)
-        return not differing(expected.max(axis=-1, keepdims=True), chosen).any()
-    return not (differing(expected, actual) & (np.abs(expected - actual) > (scale or 0))).any()

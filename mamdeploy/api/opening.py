@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mamdeploy.api.artifacts import Artifact, Opaque, outline
-from mamdeploy.api.c_export import draft_c
+from mamdeploy.api.c_drafts import CPlans
 from mamdeploy.api.conformance import plan_for
 from mamdeploy.api.devices import Placement, folder_artifact
 from mamdeploy.api.real_data import read_quantizing
@@ -70,5 +70,5 @@ def as_c(artifact: Artifact, placement: Placement, samples: Samples, shapes: Sha
     recognize(graph)
     choose_storage(graph)
     with temporary_path() as path:
-        draft_c(plan_for(graph, samples, shapes), path.parent, "model", placement.target, samples)
+        CPlans.of(plan_for(graph, samples, shapes), samples).draft(path.parent, "model", placement.target)
         yield path.parent

@@ -1,12 +1,13 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mamdeploy.api.artifacts import Artifact
-from mamdeploy.api.conformance import agreement, plan_for
+from mamdeploy.api.conformance import Agreement, agreement
 from mamdeploy.api.devices import Placement, affordable_calls, calls_of, device_runner
+from mamdeploy.api.onnx_export import Job
 from mamdeploy.api.opening import TfliteFile, as_c, open_artifact, placement_of
 from mamdeploy.api.segments import find_cuts, first_fault, source_for
 from mamdeploy.api.sources import CHECKED_SAMPLES, ModelSource, Source
@@ -19,7 +20,7 @@ from mamdeploy.recognize import recognize
 from mamdeploy.runtime.compare import Classes, Comparison, compare, unequal
 from mamdeploy.runtime.generate import Shapes
 from mamdeploy.runtime.runner import Runner, input_specs
-from mamdeploy.writers.plan.rounding import Rounding, inexact_rounding
+from mamdeploy.writers import choose_storage
 
 _OP_BY_OP = "equal op by op, up to the rounding of TFLite's kernels"
 
@@ -64,15 +65,19 @@ def validate(
     if origin:
         origin.check(samples)
     with ExitStack() as stack:
-        runner = expected.reference()
+        placement = placement_of(actual, placement)
+        if isinstance(expected, Source) and (placement or not isinstance(actual, Source)):
+            # onnxruntime would fuse quantisers into kernels that round otherwise.
+            runner = expected.reference(optimize=False)
+        else:
+            runner = expected.reference()
         if expected.file.is_dir():
             runner = device_runner(stack.enter_context(Placement().open(expected.file)), expected.name)
-        if placement := placement_of(actual, placement):
+        if placement:
             folder = stack.enter_context(as_c(actual, placement, samples, shapes))
             with placement.open(folder) as device:
-                allowed = _allowed_rounding(expected, samples, shapes)
                 on_device = device_runner(device, actual.name)
-                result = agreement(runner, on_device, samples, allowed, classes)
+                result = _agreement(expected, runner, on_device, samples, classes)
                 check = origin and origin.compare(on_device, samples, classes)
             comparison, fault = result.comparison, result.fault
             verdict = "the same bits" if result.same_bits and not origin else verdict
@@ -84,13 +89,12 @@ def validate(
                 comparison = comparison.as_near_ties()
             check = origin and origin.compare(actual.reference(), samples, classes)
         else:
-            allowed, check = _allowed_rounding(expected, samples, shapes), None
-            result = agreement(runner, actual.reference(), samples, allowed, classes)
+            result, check = _agreement(expected, runner, actual.reference(), samples, classes), None
             comparison, fault = result.comparison, result.fault
             if fault and max_error is None and (translated := _translated(actual, samples)):
-                fault = (
-                    agreement(_translated(expected, samples) or runner, translated, samples, allowed).fault and fault
-                )
+                reading = _translated(expected, samples)
+                exact = reading.reference() if reading else runner
+                fault = _agreement(reading or expected, exact, translated.reference(), samples).fault and fault
                 comparison, verdict = comparison if fault else comparison.as_near_ties(), _OP_BY_OP
     if check:
         comparison = check.comparison if fault or max_error is not None else check.comparison.as_near_ties()
@@ -110,26 +114,29 @@ def _readable(file: TfliteFile) -> Source | None:
         return None
 
 
-def _translated(artifact: Artifact, samples: Samples) -> Runner | None:
+def _translated(artifact: Artifact, samples: Samples) -> Source | None:
     """A TFLite file's ops with exact rounding, once each is known to be within a step of LiteRT's."""
     source = _readable(artifact) if isinstance(artifact, TfliteFile) else None
     if source is None or source.tflite is None:
         return None
     source.tflite.check(samples)
-    return source.reference()
+    return source
 
 
-def _allowed_rounding(reference: Artifact, samples: Samples, shapes: Shapes | None) -> Rounding:
-    """C and TFLite cannot be cut into segments, so the reference's layers tell whether near ties can occur."""
-    source = _readable(reference) if isinstance(reference, TfliteFile) else reference
-    if not isinstance(source, Source):
-        return "rounded"
-    graph = source.model.clone()
-    recognize(graph)
-    try:
-        return inexact_rounding(plan_for(graph, samples, shapes))
-    except (ModelError, UsageError):
-        return "rounded"
+def _agreement(
+    reference: Artifact, expected: Runner, actual: Runner, samples: Samples, classes: Classes | None = None
+) -> Agreement:
+    """C and TFLite cannot be cut into segments. Where they differ, they are held to the fused graph, as in `export`."""
+    result = agreement(expected, actual, samples, classes)
+    if not result.fault or not isinstance(reference, Source):
+        return result
+    fused = replace(reference, model=reference.model.clone())
+    recognize(fused.model)
+    choose_storage(fused.model)
+    twin = Job(fused, samples, lossless=True).twin()
+    if agreement(twin.runner, actual, samples, ties=twin.ties).fault:
+        return result
+    return Agreement(result.comparison.as_near_ties(), False, None)
 
 
 def _integer_fault(folder: Path, placement: Placement, samples: Samples) -> str | None:

@@ -77,22 +77,18 @@ def _near_ties(comparison: Comparison) -> None:
 def _export(report: ExportReport) -> None:
     before, after, check = report.before, report.after, report.verification
     _layers(report.layers, report.not_recognized)
-    rows = [
-        [
-            "File size" if report.c is None else "Size in flash",
-            size(before.bytes),
-            size(after.bytes),
-            change(before.bytes, after.bytes, "smaller", "larger"),
-        ],
-    ]
+    rows = []
     if report.c is None:
+        sizes = before.bytes, after.bytes
+        rows.append(["File size", *map(size, sizes), change(*sizes, "smaller", "larger")])
         times = before.latency_us, after.latency_us
         label = f"Latency ({report.kernel} kernels)" if report.kernel else "Latency"
         rows.append([label, *map(duration, times), change(*times, "faster", "slower")])
     if check.accuracy is not None and check.reference_accuracy is not None:
         points = f"{check.accuracy - check.reference_accuracy:+.2f} points"
         rows.append(["Accuracy", f"{check.reference_accuracy:.2f}%", f"{check.accuracy:.2f}%", points])
-    table(["", "Before", "After", "Change"], rows)
+    if rows:
+        table(["", "Before", "After", "Change"], rows)
     if report.outside:
         _outside(report.outside, "the export's")
     _compression(report.compression)
@@ -112,7 +108,7 @@ def _export(report: ExportReport) -> None:
         for x in origin.steps:
             line(f"Output {x.name} is {x.mean:.2g} steps from {origin.runtime}'s on average, and {x.largest} at most.")
     if report.c:
-        targets.c_export(report.c)
+        targets.c_export(report.c, before.bytes, after.bytes)
     if report.tflite:
         targets.tflite_export(report.tflite)
     line(f"Wrote {report.output}")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from mamdeploy.cli.printing import line, table
-from mamdeploy.cli.text import duration
+from mamdeploy.cli.text import duration, size
 
 if TYPE_CHECKING:
     from mamdeploy.api.benchmarking import TargetResult
@@ -55,10 +55,22 @@ def _entries(entries: Sequence[EntryCost], where: str) -> None:
 def target_result(result: TargetResult) -> None:
     line(f"{result.model}, on {result.data} inputs:")
     _entries([result, *filter(None, [result.float_entry])], result.target)
+    _obstacle(result.integer_obstacle)
 
 
-def c_export(report: CReport) -> None:
+def _obstacle(reason: str | None) -> None:
+    if reason:
+        line(f"There is no integer entry point, so the C needs floating point: {reason}.")
+
+
+def c_export(report: CReport, before: int, after: int) -> None:
     _entries(report.entries, report.target)
+    if report.entries[0].flash_bytes is None:
+        taken = f"The constants take {size(after)} of flash, and --target also measures the code"
+    else:
+        taken = f"Code and constants take {size(after)} of flash"
+    line(f"{taken}. The source's file has {size(before)}.")
+    _obstacle(report.integer_obstacle)
     outcome = "the same bits as" if report.same_bits else "equal, up to rounding, to"
     line(f"On the host, the C's outputs for {report.check.samples:,} samples are {outcome} onnxruntime's.")
 

@@ -94,7 +94,7 @@ def _is_identity(node: ir.Node) -> bool:
         starts, ends, _, steps = (constant(operand(node, index)) for index in range(1, 5))
         is_endless = ends is not None and np.all(ends == np.iinfo(np.int64).max)
         return bool(is_endless and np.all(starts == 0) and (steps is None or np.all(steps == 1)))
-    return op == "Identity"
+    return op == "Identity" or (op == "Sum" and len(inputs) == 1)
 
 
 def _remove_identity(node: ir.Node) -> None:

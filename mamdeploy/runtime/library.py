@@ -19,6 +19,10 @@ from mamdeploy.files import packaged
 MOST_THREADS = 1024
 _FATAL_ONLY = 4
 _MISSING_DECODER = "com.microsoft.extensions:DecodeImage"
+_DILATED_SAME = (
+    "onnxruntime cannot run a Conv that has both dilations and auto_pad SAME; "
+    'export the model again with its padding as numbers, not as "same"'
+)
 
 
 def library_path() -> str:
@@ -94,4 +98,6 @@ def onnxruntime_errors(context: str) -> Iterator[None]:
         message = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : (Load model from .*? failed:)?", "", str(error))
         # Drop the C++ source positions and signatures.
         message = re.sub(r"\S+\.(?:cc|h):\d+ .*?\)(?: const)?(?: \[with .*?\])? ", "", message)
+        if "Dilation not supported for AutoPadType" in message:
+            message = _DILATED_SAME
         raise ModelError(f"{context}: {' '.join(message.split())}") from error

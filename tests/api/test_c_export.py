@@ -9,13 +9,14 @@ from click.testing import CliRunner
 from support import floats, parse, saved
 
 import mamdeploy
-from mamdeploy.api import c_export
+from mamdeploy.api import c_drafts
 from mamdeploy.api.devices import off_grid, on_grid
 from mamdeploy.cli import main
-from mamdeploy.errors import BudgetError, ModelError, UsageError, VerificationError
+from mamdeploy.errors import BudgetError, DeviceError, ModelError, UsageError, VerificationError
 from mamdeploy.manifest import Manifest
 from mamdeploy.runtime.mcu import open_device
-from mamdeploy.targets import HOST
+from mamdeploy.runtime.mcu.toolchain import cross_compiler, host_compiler
+from mamdeploy.targets import HOST, find_target
 from mamdeploy.writers.plan import steps
 
 pytest.importorskip("unicorn")
@@ -112,8 +113,8 @@ def test_wrong_c_is_refused(entry, rng, tmp_path, monkeypatch):
     def write_c(plan, folder, *, integer, **options):
         return real(spoil(plan) if entry == "float" else plan, folder, integer=spoil(integer), **options)
 
-    real = c_export.write_c
-    monkeypatch.setattr(c_export, "write_c", write_c)
+    real = c_drafts.write_c
+    monkeypatch.setattr(c_drafts, "write_c", write_c)
     with pytest.raises(VerificationError, match="wrong on the host" if entry == "float" else "integer entry"):
         mamdeploy.export(binary_network(rng), f"{tmp_path}/out/")
     assert not list(tmp_path.iterdir())
@@ -143,3 +144,55 @@ def test_the_corpus_as_c_gives_its_reference_outputs(name, corpus, tmp_path):
     mamdeploy.export(corpus / f"{name}.onnx", tmp_path / "out", format="c", data=stored["input"][:4])
     (actual,) = mamdeploy.run(tmp_path / "out", stored["input"]).outputs.values()
     np.testing.assert_allclose(actual.reshape(stored["output"].shape), stored["output"], rtol=1e-4, atol=1e-4)
+
+
+def test_a_real_first_layer_has_an_integer_entry_only_with_data(rng, tmp_path):
+    signs = np.sign(floats(rng, 9, 20)), np.sign(floats(rng, 4, 9))
+    nodes = "p = MatMul (x, a) g = GreaterOrEqual (p, zero) s = Where (g, one, minus) y = MatMul (s, b)"
+    constants = dict(a=signs[0].T, b=signs[1].T, zero=np.float32(0), one=np.float32(1), minus=np.float32(-1))
+    model = saved(parse(f"g (float[n, 20] x) => (float[n, 4] y) {{ {nodes} }}", **constants), tmp_path / "m.onnx")
+    for command in f"export {model} -o {tmp_path}/out/", f"benchmark {tmp_path}/out":
+        assert "no integer entry point" in (text := CliRunner().invoke(main, command.split()).stdout)
+        assert "--data" in text and Manifest.read(tmp_path / "out").integer_entry is None
+    # The largest input lies among more samples than a check takes.
+    x = floats(rng, 2500, 20)
+    x[1, 0] = 255
+    assert mamdeploy.export(model, tmp_path / "out", data=x).c.integer_obstacle is None
+    assert Manifest.read(tmp_path / "out").integer_entry.inputs[0].scale * 32767 >= 255
+
+
+def test_the_header_names_the_output_that_lost_its_softmax(rng, tmp_path):
+    graph = "g (float[n, 3] x) => (float[n, 4] y, float[n, 4] z) { y = MatMul (x, w) z = Softmax (y) }"
+    mamdeploy.export(parse(graph, w=floats(rng, 3, 4)), f"{tmp_path}/out/", quantize="int8", data=floats(rng, 40, 3))
+    assert all("Softmax of output1" in (tmp_path / "out" / name).read_text() for name in ("src/out.h", "README.md"))
+
+
+def test_the_report_describes_the_c(rng, tmp_path):
+    graph = "g (float[n, 30] x) => (float[n, 8] y) { a = MatMul (x, w) y = Tanh (a) }"
+    model, x = saved(parse(graph, w=floats(rng, 30, 8)), tmp_path / "m.onnx"), floats(rng, 20, 30)
+    report = mamdeploy.export(model, f"{tmp_path}/out/", data=x)
+    error = np.abs(mamdeploy.run(tmp_path / "out", x).outputs["y"] - mamdeploy.run(model, x).outputs["y"]).max()
+    assert error > 0 and report.verification.outputs[0].max_error == pytest.approx(error, rel=0.5)
+    text = CliRunner().invoke(main, f"export {model} -o {tmp_path}/out".split()).stdout
+    assert "The constants take" in text and "Before" not in text
+
+
+def test_a_target_implies_c(rng, tmp_path):
+    assert mamdeploy.export(binary_network(rng), tmp_path / "net", target="host").format == "c"
+
+
+@pytest.mark.parametrize("example_input", [None, np.zeros(3)])
+def test_a_state_dict_gets_the_recipe(example_input, tmp_path):
+    with pytest.raises(UsageError, match="From a state dict"):
+        mamdeploy.export({"fc.weight": np.zeros((2, 3))}, tmp_path / "m.onnx", example_input=example_input)
+
+
+def test_a_compilers_own_options_win():
+    flags = cross_compiler(find_target("cortex-m4"), "cc -Os -mfloat-abi=softfp").flags
+    assert flags[-2:] == ("-Os", "-mfloat-abi=softfp") and "-O2" not in flags
+    assert host_compiler("cc").flags == ("-O2",)
+
+
+def test_a_compiler_for_another_processor_gets_one_line(rng, tmp_path):
+    with pytest.raises(DeviceError, match=r"^[^\n]{,400}name a cross GCC[^\n]*$"):
+        mamdeploy.export(binary_network(rng), tmp_path / "net", target="rv32imc", compiler="cc")

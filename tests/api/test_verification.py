@@ -10,7 +10,7 @@ from support import floats, model_of, parse, random_inputs, random_layer, saved
 
 import mamdeploy
 from mamdeploy import ops
-from mamdeploy.api import exporting
+from mamdeploy.api import onnx_export
 from mamdeploy.api.sources import Source
 from mamdeploy.api.verification import verify
 from mamdeploy.cli.tables import show
@@ -43,7 +43,7 @@ def sabotage(monkeypatch, name, change):
         write_onnx(graph, path, **how)
         edit(path, name, change)
 
-    monkeypatch.setattr(exporting, "write_onnx", write)
+    monkeypatch.setattr(onnx_export, "write_onnx", write)
 
 
 @pytest.fixture

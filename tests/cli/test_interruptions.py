@@ -9,8 +9,8 @@ import pytest
 from support import floats, saved, spelled_mam
 
 _SIGNAL = """
-from mamdeploy.api import exporting
-exporting.verify = lambda *arguments, **options: signal.raise_signal({})
+from mamdeploy.api import onnx_export
+onnx_export.verify = lambda *arguments, **options: signal.raise_signal({})
 """
 _FULL_DISK = "resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))"
 

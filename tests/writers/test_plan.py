@@ -14,7 +14,7 @@ from mamdeploy.errors import ModelError, UsageError
 from mamdeploy.recognize import load_model, recognize
 from mamdeploy.runtime.compare import differing
 from mamdeploy.writers.plan import integer_plan, make_plan, steps
-from mamdeploy.writers.plan.rounding import rounding
+from mamdeploy.writers.plan.rounding import exact_outputs
 
 
 class Chains:
@@ -152,7 +152,7 @@ def test_scaling_before_a_sign_becomes_its_exact_threshold():
     graph = """g (float[1, 4] x) => (float[1, 4] y) {
         a = Div (x, n)  b = Sub (a, half)  y = ai.mamdeploy.Sign <zero = -1> (b) }"""
     plan = plan_of(parse(graph, n=np.float32(255), half=np.float32(0.3)))
-    assert kinds(plan) == ["Sign", "Cast"] and rounding(plan) == "exact"
+    assert kinds(plan) == ["Sign", "Cast"] and exact_outputs(plan) == {plan.outputs[0].name}
     (threshold,) = (np.float32(step.threshold) for step in plan.steps if isinstance(step, steps.Sign))
     around = np.array([np.nextafter(threshold, np.float32(0)), threshold])
     assert (around / np.float32(255) - np.float32(0.3) > 0).tolist() == [False, True]
@@ -174,3 +174,13 @@ def test_errors_name_the_node_and_the_remedy():
         plan_of(parse("g (float[1, 4] x) => (float[1, 4] y) { y = Cos (x) }"))
     with pytest.raises(UsageError, match="--shape x=1x"):
         plan_of(parse("g (float[batch, n] x) => (float[batch, n] y) { y = Relu (x) }"))
+
+
+def test_dense_layers_stay_integer_through_sums_and_reshapes(rng, tmp_path):
+    graph = """g (float[1, 8] x) => (float[1, 3] y) {
+        a = MatMul (x, u)  b = Relu (a)  c = MatMul (b, v)  d = Add (b, c)  e = Relu (d)
+        f = Reshape (e, halves)  g = MatMul (f, w)  h = Flatten (g)  y = MatMul (h, z) }"""
+    weights = dict(u=floats(rng, 8, 8), v=floats(rng, 8, 8), w=floats(rng, 4, 5), z=floats(rng, 10, 3))
+    model = parse(graph, halves=[1, 2, 4], **weights)
+    report = mamdeploy.export(model, f"{tmp_path}/net/", quantize="int8", data=floats(rng, 200, 8))
+    assert report.c.entries[0].function == "net_run_integer" and report.verification.relative_error < 0.05

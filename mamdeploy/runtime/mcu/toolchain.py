@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import os
+import re
 import shlex
 import shutil
 import struct
@@ -35,10 +36,11 @@ _GCC_FLAGS = {
     "cortex-m55": "-mthumb -mcpu=cortex-m55 -mfloat-abi=hard",
     "rv32imc": "-march=rv32imc -mabi=ilp32",
 }
-_FIRMWARE_FLAGS = ("-O2", "-ffreestanding", "-fomit-frame-pointer")
+_FIRMWARE_FLAGS = ("-ffreestanding", "-fomit-frame-pointer")
 # These change no instruction, and leave out what the entry does not need.
 _LEAN_FLAGS = ("-g0", "-fno-unwind-tables", "-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections")
 _SHOWN_CHARACTERS = 3000
+_LONGEST_ERROR = 300
 
 
 def harness_file(name: str) -> Path:
@@ -55,6 +57,14 @@ class Compiler:
     command: tuple[str, ...]
     flags: tuple[str, ...]
     libraries: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, command: tuple[str, ...], flags: Sequence[str] = (), libraries: tuple[str, ...] = ()) -> Compiler:
+        """The command's own options come last, so that they win over `flags` and -O2."""
+        own = next((index for index, word in enumerate(command) if word.startswith("-")), len(command))
+        own = len(command) if "ziglang" in command else own
+        level = () if any(word.startswith("-O") for word in command) else ("-O2",)
+        return cls(command[:own], (*flags, *level, *command[own:]), libraries)
 
     def build(self, arguments: Sequence[str | Path], output: Path) -> None:
         """`output` is in a temporary folder, which also takes the objects that zig would keep for ever."""
@@ -75,8 +85,16 @@ def _run(command: Sequence[str], name: str, folder: Path | None = None, env: dic
     except OSError as error:
         raise DeviceError(f"cannot run {name}: {error.strerror}") from error
     if done.returncode:
-        raise DeviceError(f"{name} cannot build the C code:\n{excerpt(done.stderr or done.stdout)}")
+        raise DeviceError(f"{name} cannot build the C code: {_first_error(done.stderr or done.stdout)}")
     return done.stdout
+
+
+def _first_error(output: bytes) -> str:
+    lines = output.decode(errors="replace").strip().splitlines() or ["it gave no reason"]
+    first = next((line for line in lines if re.search(r"\berror\b|undefined", line)), lines[0]).strip()[:_LONGEST_ERROR]
+    if re.search(r"-m(thumb|cpu|arch|abi|fpu|float-abi)\b|rv32imc", first):
+        return f"{first}; name a cross GCC for this target, such as arm-none-eabi-gcc, or omit --compiler to use zig"
+    return first
 
 
 @cache
@@ -98,19 +116,19 @@ def _command(text: str) -> tuple[str, ...]:
 
 def host_compiler(name: str | None = None) -> Compiler:
     if name := name or os.environ.get("CC") or shutil.which("cc"):
-        return Compiler(_command(name), ("-O2",))
+        return Compiler.of(_command(name))
     if importlib.util.find_spec("ziglang"):
-        return Compiler(_ZIG, ("-O2",))
+        return Compiler.of(_ZIG)
     raise DeviceError("running C needs a compiler: install cc, set CC, or run `pip install '.[mcu]'` for zig")
 
 
 def cross_compiler(target: Target, name: str | None = None) -> Compiler:
     """zig, or the GCC that `name` gives."""
     if name is not None:
-        return Compiler(_command(name), (*_GCC_FLAGS[target.name].split(), *_FIRMWARE_FLAGS), ("-nostdlib", "-lgcc"))
+        return Compiler.of(_command(name), (*_GCC_FLAGS[target.name].split(), *_FIRMWARE_FLAGS), ("-nostdlib", "-lgcc"))
     with needs_extra("mcu", f"building for {target.name}"):
         importlib.import_module("ziglang")
-    return Compiler(_ZIG, (*_ZIG_FLAGS[target.name].split(), *_FIRMWARE_FLAGS))
+    return Compiler.of(_ZIG, (*_ZIG_FLAGS[target.name].split(), *_FIRMWARE_FLAGS))
 
 
 @dataclass(frozen=True)
