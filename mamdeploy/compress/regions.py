@@ -55,7 +55,7 @@ class Regions:
     def _visit(self, node: ir.Node) -> None:
         if node in self.layers:
             self._read(data_input(node))
-            if self._gives_integers(self.layers[node].y):
+            if self.layers[node].y in self._for_layers:
                 self._give(self.layers[node].y)
         elif node in self.convolutions:
             self._read(self._before_moves(data_input(node)))
@@ -101,16 +101,16 @@ class Regions:
             x = data_input(move)
         return x
 
-    def _needed_by_layers(self, graph: ir.Graph) -> dict[ir.Value, bool]:
-        """The values that only int8 layers need in the end, and whether only plain moves lie on the way."""
-        found: dict[ir.Value, bool] = {}
+    def _needed_by_layers(self, graph: ir.Graph) -> set[ir.Value]:
+        """The values that only int8 layers need in the end."""
+        found: set[ir.Value] = set()
         for value in (value for node in reversed(graph) for value in node.outputs if not value.is_graph_output()):
             readers = [use.node for use in value.uses() if use not in self._entries and use.node.op_type != "Shape"]
             if all(
                 node.graph is graph and self._passes_on(node, value) and all(y in found for y in node.outputs)
                 for node in readers
             ):
-                found[value] = all(is_move(n) and n.op_type != "Clip" and found[n.outputs[0]] for n in readers)
+                found.add(value)
         return found
 
     def _passes_on(self, node: ir.Node, value: ir.Value) -> bool:
@@ -121,12 +121,8 @@ class Regions:
             return any(value is placed.y for placed in self.layers.values())
         if node.op_type in AVERAGES:
             return isinstance(read_average(node), Pool)
-        return is_move(node) or _selects(node) or _is_curve(node)
-
-    def _gives_integers(self, y: ir.Value) -> bool:
-        if y not in self._for_layers:
-            return False
-        return bool(self.convolutions) or not self._for_layers[y] or self._entries.issuperset(y.uses())
+        is_sum = node.op_type == "Add" and adds_like_tensors(node)
+        return is_sum or is_move(node) or _selects(node) or _is_curve(node)
 
     def _add_move(self, node: ir.Node) -> None:
         self.moves.add(node)
