@@ -1,7 +1,6 @@
 """Small stand-ins for the files and variables that a page assumes its reader has."""
 
 import itertools
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +21,14 @@ def _samples(count):
 def _classifier(rng, channels=1):
     builder = mamdeploy.GraphBuilder(["batch", channels, 28, 28]).flatten()
     return builder.mam(floats(rng, 16, channels * 784)).relu().dense(floats(rng, 10, 16)).build()
+
+
+def _nearest_mean(rng):
+    """A classifier that is better than chance, as `--max-drop` needs."""
+    samples = _samples(100)
+    means = np.stack([samples["input"][samples["label"] == label].mean(axis=0).ravel() for label in range(10)])
+    builder = mamdeploy.GraphBuilder(["batch", 1, 28, 28]).flatten()
+    return builder.dense(means, -(means**2).sum(axis=1) / 2).relu().dense(np.eye(10)).build()
 
 
 def _signs(rng, *shape):
@@ -78,7 +85,7 @@ def _tflite(rng, path):
 _FILES = {
     "model.onnx": _model(_classifier),
     ("docs/images.md", "model.onnx"): _model(lambda rng: _classifier(rng, channels=3)),
-    ("docs/pruning.md", "model.onnx"): lambda rng, path: shutil.copy(ROOT / "models/fashion-mam.onnx", path),
+    ("docs/pruning.md", "model.onnx"): _model(_nearest_mean),
     ("docs/transformers.md", "model.onnx"): _model(_embedder),
     "bnn.onnx": _model(lambda rng: mamdeploy.GraphBuilder(64).sign(zero=1).binary_dense(_signs(rng, 8, 64)).build()),
     "pruned.onnx": _model(lambda rng: mamdeploy.GraphBuilder(64).dense(np.eye(64)).build()),

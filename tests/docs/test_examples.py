@@ -24,9 +24,14 @@ OTHER_PROGRAMS = re.compile(
     r"(\w+=\S+ )*((\S+/)?(pip|pytest|npm|micromamba|apt-get|cc|run_model)"
     r"|python[\d.]* (-m venv|tools/\w+\.py)|\. \S+/activate)( |$)"
 )
-OPTIONAL_PACKAGES = {
-    *("PIL", "ai_edge_litert", "matplotlib", "onnxruntime_extensions", "onnxscript"),
-    *("openvino", "scipy", "torch", "unicorn", "ziglang"),
+# What each extra lets one import.
+EXTRAS = {
+    "images": ["PIL", "onnxruntime_extensions"],
+    "mcu": ["unicorn", "ziglang"],
+    "plot": ["matplotlib"],
+    "synth": ["scipy"],
+    "tflite": ["ai_edge_litert"],
+    "torch": ["torch", "onnxscript"],
 }
 SHORTENED = {"benchmark": ["--seconds", "0.01"], "convert": ["--epochs", "1"]}
 
@@ -39,9 +44,10 @@ def commands(script):
                 yield list(words)
 
 
-def skip_if_optional(package):
-    if package in OPTIONAL_PACKAGES:
-        pytest.importorskip(package)
+def skip_if_an_extra_is_missing(message):
+    for extra in re.findall(r"'\.\[(\w+)\]'", message):
+        for module in EXTRAS[extra]:
+            pytest.importorskip(module)
 
 
 def run_command(page, words, rng):
@@ -53,8 +59,8 @@ def run_command(page, words, rng):
     # There is no board here, so such a command is only parsed.
     added = ["--help"] if "--port" in words else SHORTENED.get(words[1], [])
     result = CliRunner().invoke(main, words[1:] + added, catch_exceptions=False)
-    if missing := re.search(r"needs\s+(\w+):\s+run\s+`pip", result.output):
-        skip_if_optional(missing[1])
+    if result.exit_code:
+        skip_if_an_extra_is_missing(result.output)
     assert result.exit_code == 0, f"`{line}` failed:\n{result.output}"
 
 
@@ -63,8 +69,12 @@ def run_python(page, line, code, names, rng):
     try:
         # The blank lines make a traceback point into the page.
         exec(compile("\n" * (line - 1) + code, ROOT / page, "exec"), names)
-    except (ModuleNotFoundError, mamdeploy.MamdeployError) as error:
-        skip_if_optional(getattr(error.__cause__ or error, "name", None))
+    except mamdeploy.MamdeployError as error:
+        skip_if_an_extra_is_missing(str(error))
+        raise
+    except ModuleNotFoundError as error:
+        if error.name in ("openvino", *itertools.chain(*EXTRAS.values())):
+            pytest.skip(f"{error.name} is not installed")
         raise
 
 
