@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 from mamdeploy.errors import MamdeployError
 
+_PACKAGES = {"PIL": "Pillow", "serial": "pyserial"}
+
 
 @contextmanager
 def needs_extra(extra: str, purpose: str) -> Iterator[None]:
@@ -14,6 +16,7 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
+        module = str(error.name).partition(".")[0]
         raise MamdeployError(
-            f"{purpose} needs {str(error.name).partition('.')[0]}: run `pip install '.[{extra}]'` in mamdeploy's folder"
+            f"{purpose} needs {_PACKAGES.get(module, module)}: run `pip install '.[{extra}]'` in mamdeploy's folder"
         ) from error
