@@ -1,8 +1,8 @@
 """Keeping onnxruntime's optimiser from changing what a written graph computes.
 
 It quantises the float weights of a layer that lies between a DequantizeLinear and a QuantizeLinear. It also moves a
-QuantizeLinear up past a Reshape, and so rounds what else reads that tensor. A `Sum` of one input, which changes no
-value, stops both.
+QuantizeLinear up past a Reshape or a Transpose, and so rounds what else reads that tensor. A `Sum` of one input, which
+changes no value, stops both.
 """
 
 from __future__ import annotations
@@ -29,10 +29,11 @@ def with_barriers(model: ir.Model) -> ir.Model:
 def _needs_barrier(node: ir.Node) -> bool:
     if standard_op(node) != "QuantizeLinear":
         return False
-    *moved, start = _passed_through(node)
-    if any(value.is_graph_output() or len(value.uses()) > 1 for value in moved):
+    values = _passed_through(node)
+    layer = values[-1].producer()
+    is_shared = any(x.is_graph_output() for x in values) or any(len(x.uses()) > 1 for x in values[:-1])
+    if len(values) > 1 and is_shared:
         return True
-    layer = start.producer()
     if layer is None or standard_op(layer) not in _LAYERS or not (layer.inputs[1] and layer.inputs[1].is_initializer()):
         return False
     before = _passed_through(layer)[-1].producer()

@@ -14,6 +14,7 @@ from mamdeploy.api.integer_check import stands_for
 from mamdeploy.api.sources import Source
 from mamdeploy.api.ties import Ties
 from mamdeploy.data import Samples
+from mamdeploy.errors import ModelError
 from mamdeploy.recognize import load_model, recognize
 from mamdeploy.runtime.library import open_session
 from mamdeploy.writers.plan import make_plan
@@ -101,15 +102,20 @@ def quantized(name):
         ("float[n, 16] hd", f"{quantized('x')} h = Gemm (xd, w, b) {quantized('h')}"),
         ("float[n, 16] hd", f"{quantized('x')} a = Gemm (xd, w, b) h = Relu (a) {quantized('h')}"),
         (
-            "float[n, 4, 4] k, float[n, 16] hd",
-            f"a = Gemm (x, w, b) k = Reshape (a, square) h = Reshape (k, flat) {quantized('h')}",
+            "float[n, 16] k, float[16, n] hd",
+            f"a = Gemm (x, w, b) k = Reshape (a, flat) h = Transpose (k) {quantized('h')}",
+        ),
+        ("float[n, 16] k, float[16, n] hd", f"k = Gemm (x, w, b) h = Transpose (k) {quantized('h')}"),
+        (
+            "float[n, 16] k, float[16, n] hd",
+            f"a = Gemm (x, w, b) k = Tanh (a) h = Transpose (a) {quantized('h')}",
         ),
     ],
-    ids=["float weights", "and a Relu", "an output in front"],
+    ids=["float weights", "and a Relu", "a reshaped output in front", "an output in front", "another reader"],
 )
 def test_onnxruntimes_optimiser_changes_nothing_in_a_written_file(outputs, nodes, rng, tmp_path):
-    shapes = dict(square=np.array([-1, 4, 4]), flat=np.array([-1, 16]))
-    graph = f"g (float[n, 16] x) => ({outputs}) {{ {nodes} }}"
+    shapes = dict(flat=np.array([-1, 16]))
+    graph = f"g (float[8, 16] x) => ({outputs}) {{ {nodes} }}"
     source = saved(parse(graph, w=floats(rng, 16, 16), b=floats(rng, 16), **STEPS, **shapes), tmp_path / "source.onnx")
     feeds = {"x": floats(rng, 8, 16)}
     mamdeploy.export(source, tmp_path / "once.onnx", data=feeds)
@@ -118,6 +124,12 @@ def test_onnxruntimes_optimiser_changes_nothing_in_a_written_file(outputs, nodes
     expected = open_session(source, "the source", optimize=False).run(None, feeds)
     for first, second in zip(expected, open_session(tmp_path / "once.onnx", "ours").run(None, feeds), strict=True):
         np.testing.assert_allclose(second, first, atol=1e-5)
+
+
+def test_a_dilated_same_convolution_gets_a_remedy(rng, tmp_path):
+    graph = 'g (float[1, 1, 9] x) => (float[1, 1, 9] y) { y = Conv <auto_pad = "SAME_UPPER", dilations = [2]> (x, w) }'
+    with pytest.raises(ModelError, match="padding as numbers"):
+        mamdeploy.export(parse(graph, w=floats(rng, 1, 1, 3)), tmp_path / "m.onnx")
 
 
 def test_a_quantised_softmax_is_held_to_its_own_arithmetic(rng, tmp_path):
