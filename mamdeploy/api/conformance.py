@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from mamdeploy.api.ties import Ties
 from mamdeploy.data import Samples
-from mamdeploy.recognize.tflite.ports import port_grids
+from mamdeploy.ops.ports import port_grids
 from mamdeploy.runtime.compare import Classes, Comparison, compare_outputs, unequal
 from mamdeploy.runtime.generate import Shapes
 from mamdeploy.runtime.runner import Outputs, Runner, feeds_of, fixed_batch, input_specs

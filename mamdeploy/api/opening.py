@@ -18,8 +18,8 @@ from mamdeploy.api.tflite_source import reference_kernels
 from mamdeploy.data import DataSource, Samples
 from mamdeploy.errors import UsageError
 from mamdeploy.files import temporary_path
+from mamdeploy.ops.ports import PortGrid
 from mamdeploy.recognize import recognize
-from mamdeploy.recognize.tflite.ports import PortGrid
 from mamdeploy.runtime.generate import Shapes
 from mamdeploy.runtime.runner import Runner
 from mamdeploy.runtime.tflite import is_tflite, open_tflite

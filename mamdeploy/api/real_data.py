@@ -11,7 +11,7 @@ from mamdeploy.api.artifacts import Artifact, outline
 from mamdeploy.data import DataSource, Samples
 from mamdeploy.errors import DataError
 from mamdeploy.graph import TensorSpec
-from mamdeploy.recognize.tflite.ports import PortGrid
+from mamdeploy.ops.ports import PortGrid
 from mamdeploy.runtime.runner import input_specs
 
 

@@ -23,12 +23,12 @@ from mamdeploy.data import DataSource, Samples
 from mamdeploy.errors import ModelError, UsageError
 from mamdeploy.files import temporary_writes
 from mamdeploy.graph import initializer_tensors
+from mamdeploy.ops.ports import port_grids
 from mamdeploy.recognize import external_files, load_model
 from mamdeploy.recognize.loading import SourceTensors, source_tensors
 from mamdeploy.recognize.qonnx import was_lowered
 from mamdeploy.recognize.reading import read
 from mamdeploy.recognize.tflite import read_tflite
-from mamdeploy.recognize.tflite.ports import port_grids
 from mamdeploy.runtime.generate import Shapes, generate_samples, scaled_to_exercise
 from mamdeploy.runtime.runner import Runner
 from mamdeploy.runtime.steps import quantizes

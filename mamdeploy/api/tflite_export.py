@@ -12,7 +12,7 @@ from mamdeploy.api.drafts import TIMING_SECONDS, Footprint
 from mamdeploy.api.onnx_export import Job, Written
 from mamdeploy.data import Samples
 from mamdeploy.errors import VerificationError
-from mamdeploy.recognize.tflite.ports import port_grids
+from mamdeploy.ops.ports import port_grids
 from mamdeploy.runtime.compare import Comparison
 from mamdeploy.runtime.runner import Runner, fixed_batch
 from mamdeploy.runtime.tflite import open_tflite, runtime_name

@@ -132,7 +132,7 @@ def _width(found: Synthesis) -> str:
 
 def _written(report: ExportReport) -> None:
     if report.c:
-        targets.c_export(report.c)
+        targets.c_export(report.c, report.before.bytes, report.after.bytes)
     if report.tflite:
         targets.tflite_export(report.tflite)
     line(f"Wrote {report.output} ({size(report.after.bytes)})")

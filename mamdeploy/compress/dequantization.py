@@ -19,11 +19,11 @@ from mamdeploy.compress.calibration import can_watch
 from mamdeploy.graph import Array, add_constant, constant, free_name, insert_node, replace_value, sole_reader, tidy
 from mamdeploy.ops.int8_reading import data_input, is_move
 from mamdeploy.ops.int8_writing import Grid, Int8Writer
+from mamdeploy.ops.ports import port_grids
 from mamdeploy.recognize.editing import operand, standard_op
 from mamdeploy.recognize.quantized.layers import quantized_name
 from mamdeploy.recognize.quantized.ties import requantized
 from mamdeploy.recognize.quantized.weights import Scaled, activation_grid, is_dequantized_constant, read_scaled
-from mamdeploy.recognize.tflite.ports import port_grids
 
 # Where the model tells no step. Activations then span 8, as a trained network's roughly do.
 _USUAL_STEP = 1 / 32

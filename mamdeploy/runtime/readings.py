@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,6 +13,7 @@ from mamdeploy import ops
 from mamdeploy.data import Samples
 from mamdeploy.errors import DataError
 from mamdeploy.graph import Array, constant, dims, format_shape
+from mamdeploy.ops.ports import port_grids
 
 _MOVING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Identity")
 _KEEPING_ORDER = (*_MOVING, "QuantizeLinear", "DequantizeLinear", "Cast")
@@ -146,10 +146,8 @@ def _grid(model: ir.Model, output: ir.Value) -> tuple[float, int] | None:
     """The scale and zero point of an 8-bit output that stands for real numbers. Our int8 ops state no scale."""
     if output.dtype not in (ir.DataType.INT8, ir.DataType.UINT8):
         return None
-    # Opening the model has checked this metadata.
-    scale, zero = json.loads(model.metadata_props.get("mamdeploy.quantization", "{}")).get(output.name, (0, 0))
-    if float(scale) > 0:
-        return float(scale), int(zero)
+    if grid := port_grids(model).get(str(output.name)):
+        return grid
     if (node := _origin(output, (*_MOVING, "MaxPool"))) is None:
         return None
     if "y_zero" in node.attributes:

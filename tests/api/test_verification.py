@@ -102,7 +102,8 @@ def test_pruned_int8_exports_check_the_body(format, tmp_path, monkeypatch):
     options = dict(keep="2%", quantize="int8", recover=False, score="magnitude", format=format)
     assert not mamdeploy.export("zoo:fashion-mam", tmp_path / "right.onnx", **options).verification.equal
     for name, op in ops.OPS.items():
-        monkeypatch.setitem(ops.OPS, name, dataclasses.replace(op, body=op.body.replace("Round", "Floor")))
+        wrong = (op.portable_body or op.body).replace("Round", "Floor")
+        monkeypatch.setitem(ops.OPS, name, dataclasses.replace(op, body=wrong, portable_body=wrong))
     with pytest.raises(VerificationError, match="in stock onnxruntime: layer"):
         mamdeploy.export("zoo:fashion-mam", tmp_path / "wrong.onnx", **options)
     assert [file.name for file in tmp_path.iterdir()] == ["right.onnx"]
@@ -281,7 +282,7 @@ def test_a_wrong_threshold_of_a_convolution_is_named(layer, rng, tmp_path, fails
 
 def test_a_wrong_binary_body_is_caught(rng, tmp_path, monkeypatch):
     op = ops.BINARY_GEMM
-    monkeypatch.setitem(ops.OPS, op.name, dataclasses.replace(op, body=op.body.replace("GreaterOrEqual", "Less")))
+    monkeypatch.setitem(ops.OPS, op.name, dataclasses.replace(op, body=op.body.replace("LessOrEqual", "Greater")))
     source = saved(binary_network(rng), tmp_path / "source.onnx")
     with pytest.raises(VerificationError, match="in stock onnxruntime: BinaryGemm node 'w1'"):
         mamdeploy.export(source, tmp_path / "out.onnx")

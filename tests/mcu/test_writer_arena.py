@@ -11,6 +11,8 @@ from mamdeploy.writers.c.arena import live_bytes, plan_arena
 from mamdeploy.writers.plan import steps
 from mamdeploy.writers.plan.steps import Plan, Tensor
 
+NUMBERS = itertools.count()
+
 
 def random_buffer(rng, stages):
     first = int(rng.integers(stages))
@@ -39,7 +41,7 @@ def test_a_chain_with_scratch_takes_the_least_possible():
 
 
 def vector(size=6):
-    return Tensor("t", "float32", (size,))
+    return Tensor(f"t{next(NUMBERS)}", "float32", (size,))
 
 
 def test_reshapes_and_steps_in_place_take_no_memory(tmp_path):

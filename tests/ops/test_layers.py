@@ -1,15 +1,18 @@
 import dataclasses
 import json
+import platform
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx.inliner
-import onnx_ir as ir
 import onnxruntime
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import BACK_ENDS, first_output, floats, model_of, parse, random_inputs, random_layer, session_on
+from support import BACK_ENDS, first_output, floats, model_of, parse, random_inputs, random_layer, saved, session_on
 
 import mamdeploy
 from mamdeploy import ops
@@ -102,12 +105,25 @@ def test_both_sparse_bodies_and_the_kernel(kind, int8, neurons, gathers, rows, r
     assert ("GatherElements" in op_types_run(model, x)) == gathers
 
 
-@pytest.mark.parametrize("storage", ["dense", "sparse", "expanded"])
-def test_int8_bodies_multiply_unsigned_by_unsigned(storage, rng):
-    """onnxruntime's uint8 × int8 product saturates, but only on CPUs without VNNI."""
-    model = onnx.inliner.inline_local_functions(model_of(random_layer(rng, "gemm", 5, 9, 0.5, True), storage))
-    products = [node for node in ir.from_proto(model).graph.all_nodes() if node.op_type == "MatMulInteger"]
-    assert [node.inputs[1].producer().attributes["to"].value for node in products] == [ir.DataType.UINT8]
+def test_int8_bodies_do_not_saturate_without_vnni(tmp_path):
+    """onnxruntime's uint8 × int8 product does, so the body must notice and take its weights as uint8."""
+    if platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"):
+        pytest.skip("needs qemu-x86_64 on x86-64")
+    quantization = ops.Quantization(0, np.ones(3, np.float32), None)
+    layer = ops.Layer("gemm", np.full((3, 8), 127, np.int8), np.zeros(3, np.int32), quantization=quantization)
+    script = """import sys, numpy, onnxruntime
+session = onnxruntime.InferenceSession(sys.argv[1])
+print(set(session.run(None, {"input": numpy.full((4, 8), 255, "u1")})[0].ravel().tolist()))"""
+    command = [
+        "qemu-x86_64",
+        "-cpu",
+        "Haswell",
+        sys.executable,
+        "-c",
+        script,
+        saved(model_of(layer, "dense"), tmp_path / "m"),
+    ]
+    assert subprocess.run(command, capture_output=True, text=True).stdout.strip() == str({8 * 255 * 127.0})
 
 
 @pytest.mark.parametrize("back_end", BACK_ENDS)

@@ -10,9 +10,9 @@ from mamdeploy import GraphBuilder
 from mamdeploy.compress import split_samples
 from mamdeploy.data import Samples
 from mamdeploy.errors import DataError
+from mamdeploy.ops.ports import port_grids
 from mamdeploy.recognize import load_model
 from mamdeploy.recognize.tflite import read_tflite
-from mamdeploy.recognize.tflite.ports import port_grids
 
 
 def output(model, x):

@@ -10,9 +10,9 @@ import mamdeploy
 from mamdeploy import ops
 from mamdeploy.api import drafts
 from mamdeploy.compress.dequantization import dequantize
+from mamdeploy.ops.ports import port_grids
 from mamdeploy.recognize import load_model, recognize
 from mamdeploy.recognize.tflite import read_tflite
-from mamdeploy.recognize.tflite.ports import port_grids
 
 
 def recognized(model):

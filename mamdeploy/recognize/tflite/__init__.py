@@ -17,11 +17,11 @@ from onnx import helper
 from mamdeploy.errors import ModelError
 from mamdeploy.graph import BASE_IR_VERSION, BASE_OPSET, Array
 from mamdeploy.ops.binary_layer import CHANNELS_FIRST
+from mamdeploy.ops.ports import PortGrid, record_port_grids
 from mamdeploy.recognize.tflite import arithmetic, layers, movement
 from mamdeploy.recognize.tflite.drafting import Draft, Held, onnx_type
 from mamdeploy.recognize.tflite.naming import op_name, port_names
 from mamdeploy.recognize.tflite.parsing import Network, Operator, Tensor, check_size, parse, with_outputs
-from mamdeploy.recognize.tflite.ports import PortGrid, record_port_grids
 
 __all__ = ["Result", "Translation", "read_tflite", "with_outputs"]
 
