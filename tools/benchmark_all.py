@@ -87,7 +87,8 @@ def with_rank_3(model: onnx.ModelProto) -> onnx.ModelProto | None:
     """None if a standard Gemm, which takes only matrices, is in the way."""
     if any(node.op_type == "Gemm" for node in model.graph.node):
         return None
-    copy = onnx.ModelProto.FromString(model.SerializeToString())
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
     copy.graph.ClearField("value_info")
     for value in (*copy.graph.input, *copy.graph.output):
         value.type.tensor_type.shape.dim.insert(0, onnx.TensorShapeProto.Dimension(dim_param="outer"))

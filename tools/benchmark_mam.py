@@ -22,6 +22,7 @@ from side_by_side import (
     exported,
     gaussian,
     matmul,
+    peak_megabytes,
     race,
     ratio,
     relu_inputs,
@@ -154,9 +155,7 @@ def without_library(rng: np.random.Generator) -> Rows:
         body, source = fused(weight), spelled_out(weight)
         contenders = {"body": through_session(body, kernels=False), "source": through_session(source)}
         times = race(contenders, batches_of(relu_inputs(rng, inputs), batch))
-        ours, theirs = mamdeploy.benchmark(body, source, batch=batch, seconds=0.01).results
-        assert ours.without_library is not None
-        peaks = (f"{timing.peak_memory_bytes / 1e6:,.0f}" for timing in (ours, ours.without_library, theirs))
+        peaks = *peak_megabytes(body, batch), peak_megabytes(source, batch)[0]
         yield [f"{inputs} → {neurons}", batch, times["body"], times["source"], *peaks]
 
 

@@ -19,6 +19,7 @@ from side_by_side import (
     exported,
     gaussian,
     matmul,
+    peak_megabytes,
     race,
     ratio,
     relu_inputs,
@@ -109,13 +110,11 @@ def without_library(rng: np.random.Generator) -> Rows:
                 "dense": through_session(source, kernels=False),
             }
             times = (race(contenders, batches_of(x, batch), 0.1) for batch in BATCHES)
-            (result,) = mamdeploy.benchmark(model, seconds=0.01).results
-            peak = (result.without_library or result).peak_memory_bytes / 1e6
             yield [
                 f"{size}², {density:.0%}",
                 kind,
                 *(ratio(time["dense"], time["ours"]) for time in times),
-                f"{peak:.0f}",
+                peak_megabytes(model)[1],
             ]
 
 

@@ -17,6 +17,7 @@ import onnx
 import onnxruntime as ort
 
 import mamdeploy
+from mamdeploy.api.benchmarking import BenchmarkResult
 from mamdeploy.runtime.library import instruction_set, open_session
 from mamdeploy.runtime.timing import time_calls
 
@@ -59,6 +60,14 @@ def race(contenders: Mapping[str, Contender], batches: Sequence[Floats], seconds
             if sum(times[name]) < 2e6 * seconds * _ROUNDS:
                 times[name] += time_calls(call, batches, seconds / _ROUNDS)
     return {name: statistics.median(values) for name, values in times.items()}
+
+
+def peak_megabytes(model: onnx.ModelProto, batch: int = 1) -> tuple[str, str]:
+    """With our library, and without."""
+    (result,) = mamdeploy.benchmark(model, batch=batch, seconds=0.01).results
+    assert isinstance(result, BenchmarkResult)
+    ours, stock = (f"{timing.peak_memory_bytes / 1e6:,.0f}" for timing in (result, result.without_library or result))
+    return ours, stock
 
 
 def batches_of(samples: Floats, size: int) -> list[Floats]:

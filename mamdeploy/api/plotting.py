@@ -65,7 +65,7 @@ def save_approximation(truth: Truth, network: Approximator, title: str, path: Pa
 
     box, names = network.grid.box, truth.outputs[:_MOST_PLOTTED_OUTPUTS]
     is_curve = len(box) == 1
-    drawn = [np.linspace(*side, _CURVE_POINTS if is_curve else _SURFACE_POINTS) for side in box[:2]]
+    drawn = [np.linspace(low, high, _CURVE_POINTS if is_curve else _SURFACE_POINTS) for low, high in box[:2]]
     axes, expected = truth.on([*drawn, *box[2:].mean(axis=1, keepdims=True)])
     actual = network(product(axes).astype(np.float32))
     mesh = np.meshgrid(*axes[:2], indexing="ij")

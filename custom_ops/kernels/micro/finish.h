@@ -55,7 +55,11 @@ inline void finish(const Epilogue& epilogue, const float* accumulators, size_t f
   in_vectors(count, [=](size_t offset, size_t n) MAMDEPLOY_INLINE_LAMBDA {
     const Floats clipped = min(max(scaled(offset, n), lowest), highest);
     const Bytes bytes = low_bytes((Ints)((Words)(clipped + rounder) + offset_to_zero));
-    std::memcpy(static_cast<uint8_t*>(y) + first + offset, &bytes, n);
+    uint8_t* const to = static_cast<uint8_t*>(y) + first + offset;
+#if defined(__AVX512F__)
+    if (n < kLanes) return _mm_mask_storeu_epi8(to, (1u << n) - 1, (__m128i)bytes);
+#endif
+    std::memcpy(to, &bytes, n);
   });
 }
 
