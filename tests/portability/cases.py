@@ -32,7 +32,8 @@ class Case:
             if self.exact:
                 assert_array_equal(result, wanted, strict=True)
             else:
-                assert_allclose(result, wanted, rtol=1e-4, atol=1e-4, strict=True)
+                assert (result.shape, result.dtype) == (wanted.shape, wanted.dtype)
+                assert_allclose(result, wanted, rtol=1e-4, atol=1e-4)
 
 
 def _batches(feeds):
