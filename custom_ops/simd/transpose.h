@@ -63,6 +63,16 @@ inline void transpose(const float* from, size_t from_stride, size_t rows, size_t
         transpose_square(square);
         MAMDEPLOY_UNROLL
         for (size_t i = 0; i < kLanes; ++i) store(target + i * to_stride, square[i]);
+      } else if (kHasMasks && height * width > 2 * kLanes) {
+        Floats square[kLanes];
+        MAMDEPLOY_UNROLL
+        for (size_t i = 0; i < kLanes; ++i)
+          square[i] = i < height ? load_first(source + i * from_stride, width, 0) : Floats{};
+        transpose_square(square);
+        MAMDEPLOY_UNROLL
+        for (size_t i = 0; i < kLanes; ++i) {
+          if (i < width) store_first(target + i * to_stride, height, square[i]);
+        }
       } else {
         for (size_t r = 0; r < height; ++r) {
           for (size_t c = 0; c < width; ++c) target[c * to_stride + r] = source[r * from_stride + c];

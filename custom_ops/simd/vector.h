@@ -32,6 +32,8 @@ constexpr size_t kVectorBytes = 32;
 constexpr size_t kVectorBytes = 16;
 #endif
 constexpr size_t kLanes = kVectorBytes / sizeof(float);
+// Whether part of a vector is as cheap to load and store as all of it.
+constexpr bool kHasMasks = kVectorBytes == 64;
 constexpr float kInfinity = __builtin_inff();
 
 using Floats = float __attribute__((vector_size(kVectorBytes)));

@@ -12,6 +12,9 @@
 namespace mamdeploy {
 namespace {
 
+// The most samples in a block.
+constexpr size_t kBlock = kTile < kWidestBlock ? kTile : kWidestBlock;
+
 // Fills `highs` and `lows`, both [neuron][sample], from each sample's largest inputs.
 inline void visit_top_inputs(const MamTile& tile, const SampleBlock& block, float* highs, float* lows) {
   alignas(kVectorBytes) float sample_highs[kLanes * kTile], sample_lows[kLanes * kTile];
@@ -25,8 +28,8 @@ inline void visit_top_inputs(const MamTile& tile, const SampleBlock& block, floa
       }
       extremes.write(sample_highs + lane * kTile, sample_lows + lane * kTile);
     }
-    transpose(sample_highs, kTile, kLanes, kTile, highs + first, kTile);
-    transpose(sample_lows, kTile, kLanes, kTile, lows + first, kTile);
+    transpose(sample_highs, kTile, kLanes, kTile, highs + first, kBlock);
+    transpose(sample_lows, kTile, kLanes, kTile, lows + first, kBlock);
   }
 }
 
@@ -80,7 +83,7 @@ void finish_neurons(const MamParameters& layer, size_t first_neuron, size_t neur
           __builtin_prefetch(ranked[i + 1].negative.entries + group * kGroup);
         }
       }
-      extremes.read(highs + i * kTile, lows + i * kTile);
+      extremes.read(highs + i * kBlock, lows + i * kBlock);
     } else {
       MAMDEPLOY_UNROLL
       for (size_t v = 0; v < kVectors; ++v) {
@@ -96,7 +99,7 @@ void finish_neurons(const MamParameters& layer, size_t first_neuron, size_t neur
     }
     MAMDEPLOY_UNROLL
     for (size_t v = 0; v < kVectors; ++v) {
-      store(highs + i * kTile + v * kLanes,
+      store(highs + i * kBlock + v * kLanes,
             at_least(layer.least_output, (extremes.high[v] + extremes.low[v]) + layer.bias[neuron]));
     }
   }
@@ -104,13 +107,13 @@ void finish_neurons(const MamParameters& layer, size_t first_neuron, size_t neur
 
 inline void mam_block(const MamParameters& layer, size_t first_neuron, const MamTile* tile, const MamNeuron* ranked,
                       const SampleBlock& block, float* y) {
-  alignas(kVectorBytes) float highs[kTile * kTile], lows[kTile * kTile];
+  alignas(kVectorBytes) float highs[kTile * kBlock], lows[kTile * kBlock];
   const size_t neurons = lesser(kTile, layer.neurons - first_neuron);
   if (tile) visit_top_inputs(*tile, block, highs, lows);
   constexpr decltype(&finish_neurons<1>) kByVectors[kTileVectors] = {finish_neurons<1>, finish_neurons<2>,
                                                                      finish_neurons<3>, finish_neurons<4>};
   kByVectors[block.vectors - 1](layer, first_neuron, neurons, ranked, block, highs, lows);
-  transpose(highs, kTile, neurons, block.samples, y + first_neuron, layer.neurons);
+  transpose(highs, kBlock, neurons, block.samples, y + first_neuron, layer.neurons);
 }
 
 }  // namespace
