@@ -95,7 +95,7 @@ def run_sections(sections: Mapping[str, Section], description: str) -> None:
         cpuinfo = Path("/proc/cpuinfo")
         found = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
         cpu = found[1] if found else platform.machine()
-        print(f"{cpu}, {instruction_set()} kernels, onnxruntime {ort.__version__}. Times are medians in µs.")
+        print(f"{cpu}, {instruction_set()} kernels, onnxruntime {ort.__version__}. Times without a unit are in µs.")
         for title, headers, rows in (sections[name] for name in names or sections):
             print(f"\n### {title}\n\n| {' | '.join(headers)} |\n|{'---|' * len(headers)}")
             for row in rows(np.random.default_rng(0)):
