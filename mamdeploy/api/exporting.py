@@ -17,7 +17,7 @@ from mamdeploy.api.drafts import Footprint
 from mamdeploy.api.dynamic import compress_any
 from mamdeploy.api.image_export import ImageExport, ImagesReport
 from mamdeploy.api.inspection import LayerSummary, measure_outside, summarize_layers
-from mamdeploy.api.onnx_export import Job
+from mamdeploy.api.onnx_export import Job, Written
 from mamdeploy.api.outside import Outside
 from mamdeploy.api.sources import CHECKED_SAMPLES, ModelSource, Source, data_files
 from mamdeploy.api.tflite_export import TfliteReport, export_tflite, tflite_latency
@@ -131,9 +131,7 @@ def export(
         elif format == "tflite":
             written, tflite = export_tflite(job, plan_for(graph, samples, shapes), draft)
         else:
-            written, runner = job.write_onnx(draft, portable=format == "portable")
-            if decoding := front.rewrite(draft, graph, runner):
-                written = replace(written, after=replace(written.after, bytes=drafts.written_bytes(draft)))
+            written, decoding = _export_onnx(job, front, draft, portable=format == "portable")
         before = Footprint(source.bytes, _source_latency(job))
         if format == "onnx":
             outside = measure_outside(graph, written.after.bytes, lambda: samples, written.after.latency_us)
@@ -157,6 +155,14 @@ def export(
         tflite_source=written.tflite_source,
         outside=outside,
     )
+
+
+def _export_onnx(job: Job, front: ImageExport, path: Path, *, portable: bool) -> tuple[Written, ImagesReport | None]:
+    """Its session, which holds a copy of the weights, ends with it."""
+    written, runner = job.write_onnx(path, portable=portable)
+    if decoding := front.rewrite(path, job.source.model, runner):
+        written = replace(written, after=replace(written.after, bytes=drafts.written_bytes(path)))
+    return written, decoding
 
 
 def _source_latency(job: Job) -> float:

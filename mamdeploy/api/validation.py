@@ -1,6 +1,7 @@
 from __future__ import annotations
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from mamdeploy.api.onnx_export import Job
 from mamdeploy.api.opening import TfliteFile, as_c, open_artifact, placement_of
 from mamdeploy.api.segments import find_cuts, first_fault, source_for
 from mamdeploy.api.sources import CHECKED_SAMPLES, ModelSource, Source
+from mamdeploy.api.tflite_source import TfliteOrigin
 from mamdeploy.api.verification import affordable
 from mamdeploy.data import DataSource, Samples
 from mamdeploy.errors import ModelError, UsageError
@@ -60,50 +62,95 @@ def validate(
     if data is None:
         data = expected.own_data or actual.own_data
     samples = expected.samples(data, shapes, CHECKED_SAMPLES)
-    classes, fault, verdict = Classes.find(expected.model, samples), None, "equal up to float rounding"
-    origin = expected.tflite if isinstance(expected, Source) else None
-    if origin:
+    if origin := _origin(expected):
         origin.check(samples)
-    with ExitStack() as stack:
-        placement = placement_of(actual, placement)
-        if isinstance(expected, Source) and (placement or not isinstance(actual, Source)):
-            # onnxruntime would fuse quantisers into kernels that round otherwise.
-            runner = expected.reference(optimize=False)
-        else:
-            runner = expected.reference()
-        if expected.file.is_dir():
-            runner = device_runner(stack.enter_context(Placement().open(expected.file)), expected.name)
-        if placement:
-            folder = stack.enter_context(as_c(actual, placement, samples, shapes))
-            with placement.open(folder) as device:
-                on_device = device_runner(device, actual.name)
-                result = _agreement(expected, runner, on_device, samples, classes)
-                check = origin and origin.compare(on_device, samples, classes)
-            comparison, fault = result.comparison, result.fault
-            verdict = "the same bits" if result.same_bits and not origin else verdict
-            if integer_fault := _integer_fault(folder, placement, samples):
-                return ValidateReport(expected.name, actual.name, False, integer_fault, comparison)
-        elif isinstance(expected, Source) and isinstance(actual, Source):
-            comparison = compare(runner, actual.reference(), samples, classes)
-            if max_error is None and not (fault := _find_fault(expected, actual, samples, comparison)):
-                comparison = comparison.as_near_ties()
-            check = origin and origin.compare(actual.reference(), samples, classes)
-        else:
-            result, check = _agreement(expected, runner, actual.reference(), samples, classes), None
-            comparison, fault = result.comparison, result.fault
-            if fault and max_error is None and (translated := _translated(actual, samples)):
-                reading = _translated(expected, samples)
-                exact = reading.reference() if reading else runner
-                fault = _agreement(reading or expected, exact, translated.reference(), samples).fault and fault
-                comparison, verdict = comparison if fault else comparison.as_near_ties(), _OP_BY_OP
-    if check:
-        comparison = check.comparison if fault or max_error is not None else check.comparison.as_near_ties()
-        verdict = verdict if check.comparison.equal else _OP_BY_OP
+    pair = _Pair(expected, actual, samples, Classes.find(expected.model, samples), strict=max_error is None)
+    if placement := placement_of(actual, placement):
+        with as_c(actual, placement, samples, shapes) as folder:
+            finding = pair.on_device(folder, placement)
+            if fault := _integer_fault(folder, placement, samples):
+                return ValidateReport(expected.name, actual.name, False, fault, finding.comparison)
+    elif isinstance(expected, Source) and isinstance(actual, Source):
+        finding = pair.by_segments(expected, actual)
+    else:
+        finding = pair.by_outputs()
+    comparison = finding.comparison
     if max_error is None:
-        return ValidateReport(expected.name, actual.name, fault is None, fault or verdict, comparison)
+        return ValidateReport(
+            expected.name, actual.name, not finding.fault, finding.fault or finding.verdict, comparison
+        )
     passed = comparison.relative_error <= max_error
     verdict = f"relative error {comparison.relative_error:.3g} is {'within' if passed else 'over'} {max_error:g}"
     return ValidateReport(expected.name, actual.name, passed, verdict, comparison)
+
+
+@dataclass(frozen=True)
+class _Finding:
+    comparison: Comparison
+    fault: str | None
+    # What to say if there is no fault.
+    verdict: str = "equal up to float rounding"
+
+
+@dataclass(frozen=True)
+class _Pair:
+    expected: Artifact
+    actual: Artifact
+    samples: Samples
+    classes: Classes | None
+    # Whether they must be equal, and not only near.
+    strict: bool
+
+    def on_device(self, folder: Path, placement: Placement) -> _Finding:
+        with self._reference() as reference, placement.open(folder) as device:
+            runner = device_runner(device, self.actual.name)
+            result = _agreement(self.expected, reference, runner, self.samples, self.classes)
+            finding = _Finding(result.comparison, result.fault)
+            if result.same_bits and not _origin(self.expected):
+                finding = replace(finding, verdict="the same bits")
+            return self._against_origin(finding, runner)
+
+    def by_segments(self, expected: Source, actual: Source) -> _Finding:
+        runner, fault = actual.reference(), None
+        comparison = compare(expected.reference(), runner, self.samples, self.classes)
+        if self.strict and not (fault := _find_fault(expected, actual, self.samples, comparison)):
+            comparison = comparison.as_near_ties()
+        return self._against_origin(_Finding(comparison, fault), runner)
+
+    def by_outputs(self) -> _Finding:
+        expected, samples = self.expected, self.samples
+        with self._reference() as reference:
+            result = _agreement(expected, reference, self.actual.reference(), samples, self.classes)
+            if result.fault and self.strict and (translated := _translated(self.actual, samples)):
+                reading = _translated(expected, samples)
+                exact = reading.reference() if reading else reference
+                if not _agreement(reading or expected, exact, translated.reference(), samples).fault:
+                    return _Finding(result.comparison.as_near_ties(), None, _OP_BY_OP)
+        return _Finding(result.comparison, result.fault)
+
+    @contextmanager
+    def _reference(self) -> Iterator[Runner]:
+        expected = self.expected
+        if expected.file.is_dir():
+            with Placement().open(expected.file) as host:
+                yield device_runner(host, expected.name)
+        else:
+            # onnxruntime would fuse quantisers into kernels that round otherwise.
+            yield expected.reference(optimize=False) if isinstance(expected, Source) else expected.reference()
+
+    def _against_origin(self, finding: _Finding, runner: Runner) -> _Finding:
+        """With the figures against LiteRT, if the reference was read from a TFLite file."""
+        if (origin := _origin(self.expected)) is None:
+            return finding
+        comparison = origin.compare(runner, self.samples, self.classes).comparison
+        verdict = finding.verdict if comparison.equal else _OP_BY_OP
+        return _Finding(
+            comparison.as_near_ties() if self.strict and not finding.fault else comparison, finding.fault, verdict
+        )
+
+
+def _origin(artifact: Artifact) -> TfliteOrigin | None:
+    return artifact.tflite if isinstance(artifact, Source) else None
 
 
 def _readable(file: TfliteFile) -> Source | None:

@@ -47,10 +47,6 @@ def _form(node: ir.Node) -> _Form | None:
     return _FORMS.get(node.op_identifier()[:2])
 
 
-def is_quantized_operator(node: ir.Node) -> bool:
-    return _form(node) is not None
-
-
 def spell_out_operators(model: ir.Model) -> tuple[dict[ir.Node, str], list[Skipped]]:
     """Change `model` in place. Gives each new QuantizeLinear with the float op before it, and what was left."""
     spelled, skipped = {}, []
