@@ -10,10 +10,13 @@ import onnx_ir as ir
 
 from mamdeploy.errors import ModelError, UsageError
 from mamdeploy.ops import PlacedLayer
+from mamdeploy.ops.dynamic_layers import find_dynamic_layers
 
 
 def choose_layers(model: ir.Model, layers: Sequence[PlacedLayer], patterns: str | Sequence[str]) -> list[int]:
     """Those that match `patterns`; without any, the MAM layers or, failing those, the hidden dense layers."""
+    if not layers and find_dynamic_layers(model):
+        raise ModelError("its layers are dynamically quantised, so only `export --keep` by magnitude can prune them")
     if not layers:
         raise ModelError("there is nothing to prune: the model has no float32 MAM, Gemm or MatMul layer with weights")
     chosen = matching_layers(layers, patterns)

@@ -11,7 +11,7 @@ from support import first_output, floats, saved
 import mamdeploy
 from mamdeploy import GraphBuilder
 from mamdeploy.api.dynamic import unsign_replaced_products
-from mamdeploy.errors import UsageError, VerificationError
+from mamdeploy.errors import ModelError, UsageError, VerificationError
 from mamdeploy.ops.dynamic_layers import find_dynamic_layers
 from mamdeploy.recognize import load_model
 from mamdeploy.writers import choose_storage, storage
@@ -155,3 +155,11 @@ def test_a_graph_that_onnxruntime_fused_and_saved_is_read(rng, tmp_path):
     assert "MatMulInteger" not in op_types(tmp_path / "fused.onnx")
     report = mamdeploy.export(tmp_path / "fused.onnx", tmp_path / "out.onnx", shapes=SHAPES)
     assert [x.storage for x in report.layers] == ["sparse"] * 3
+
+
+def test_what_dynamic_layers_cannot_do_is_named(rng, tmp_path):
+    source = saved(block(FORMS[0], *three(rng, 0.1, 0.1, 0.1)), tmp_path / "source.onnx")
+    with pytest.raises(ModelError, match="dynamically quantised, so only"):
+        mamdeploy.sweep(source, floats(rng, 40, 5, WIDTH))
+    with pytest.raises(ModelError, match="dynamic quantisation has no such form"):
+        mamdeploy.export(source, tmp_path / "out.tflite", shapes=SHAPES)

@@ -20,7 +20,10 @@ from mamdeploy.recognize.quantized.weights import Scaled, is_dequantized_constan
 from mamdeploy.recognize.skipped import Skipped
 
 LAYER_OPS = ("Conv", "Gemm", "MatMul")
-ASYMMETRIC = "its weights do not fit int8 once their zero point is taken away; quantise them symmetrically"
+ASYMMETRIC = (
+    "its weights do not fit int8 once their zero point is taken away, "
+    "so pruning makes them float32; quantise them symmetrically"
+)
 _BLOCKED_OPS = ("MatMulNBits", "MatMulBnb4", "MatMulFpQ4")
 # A bias this near to a whole number of units is one, up to the rounding of its scale.
 _BIAS_ROUNDING = 4 * float(np.finfo(np.float32).eps)
@@ -123,6 +126,8 @@ def unsupported_layers(model: ir.Model) -> list[Skipped]:
         if node.domain == "com.microsoft" and node.op_type in _BLOCKED_OPS:
             bits = integer(node, "bits", 4)
             skipped.append(skip(node, f"its weights are in {bits}-bit blocks, which have no int8 form"))
+        elif standard_op(node) == "ConvInteger" and constant(operand(node, 1)) is not None:
+            skipped.append(skip(node, "it is quantised dynamically; only static quantisation gives an Int8Conv"))
         elif weight is not None and weight.dtype.name in ("float16", "bfloat16"):
             skipped.append(skip(node, f"its weights are {weight.dtype.name}, and only float32 layers are compressed"))
     return skipped

@@ -88,6 +88,8 @@ def _lower(draft: Draft, node: ir.Node, opset: int) -> None:
         draft.values.update(zip(node.outputs, map(np.asarray, evaluator.run(None, arrays)), strict=False))
         return
     rule = _RULES.get(node.domain, {}).get(node.op_type)
+    if node.op_type in ("DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicSparseGemm"):
+        draft.refuse("dynamic quantisation has no such form, but --quantize int8 on the float model has")
     if rule is None:
         draft.refuse("the writers have no such op")
     if (result := rule(draft, node)) is not None:
