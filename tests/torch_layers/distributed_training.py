@@ -1,5 +1,6 @@
 """Trains one network alone and in two processes, and saves the results in the folder given."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -29,7 +30,9 @@ def train(rank, folder):
         schedule.step()
     torch.save(network.state_dict(), folder / f"{'alone' if rank is None else rank}.pt")
     if rank is not None:
-        distributed.destroy_process_group()
+        distributed.barrier()
+        # Gloo's destructor holds the GIL while it joins a thread that may be waiting for it.
+        os._exit(0)
 
 
 if __name__ == "__main__":
