@@ -33,5 +33,9 @@ class BudgetError(MamdeployError):
         self.account = account
 
 
+class MissingExtraError(MamdeployError, ModuleNotFoundError):
+    """An optional dependency is not installed."""
+
+
 class UsageError(MamdeployError):
     """An argument is out of range or contradicts another; the command line exits 2."""

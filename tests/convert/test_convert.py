@@ -238,8 +238,10 @@ def test_without_pytorch(out, monkeypatch):
     for name in [name for name in sys.modules if name.startswith("mamdeploy.torch")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(MamdeployError, match=r"needs torch: run `pip install '\.\[torch\]'`"):
+    with pytest.raises(MamdeployError, match=r"^convert needs torch: run `pip install '\.\[torch\]'`"):
         convert("zoo:fashion-mam", None, out)
+    with pytest.raises(ImportError, match=r"^mamdeploy\.torch needs torch"):
+        import mamdeploy.torch  # noqa: F401
 
 
 def test_the_command_and_its_report(rng, tmp_path, out, capsys):
