@@ -51,7 +51,8 @@ def split_heading(
                 header, place = cells, number
             is_data = bool(header) and number != place and not has_units
         if is_data:
-            return header, rows[index:], [row for row in rows[:index] if row[0] != place]
+            first = index if header else _first_of_values(rows[:index])
+            return header, rows[first:], [row for row in rows[:first] if row[0] != place]
     return header, [], []
 
 
@@ -71,6 +72,12 @@ def unpivoted(rows: Sequence[Row]) -> tuple[list[str], Sequence[Row]] | None:
         if any(pair)
     ]
     return [*names, "value"], points
+
+
+def _first_of_values(titles: Sequence[Row]) -> int:
+    """With no header below it, a lone number among blanks is data with a gap."""
+    of_values = (index for index, (_, cells) in enumerate(titles) if all(map(is_value, filter(None, cells))))
+    return next(of_values, len(titles))
 
 
 def _may_be_data(cells: Sequence[str], words: Mapping[str, float], is_spelled: bool) -> bool:
