@@ -36,30 +36,53 @@ def temporary_path() -> Iterator[Path]:
         yield Path(folder, "model.onnx")
 
 
+def check_parent(target: Path) -> None:
+    with _blaming(target):
+        if not (parent := _real(target).parent).is_dir():
+            raise OutputError(f"cannot write {target}: there is no folder {parent}")
+
+
+def check_writable(target: Path, sources: Iterable[Path] = ()) -> None:
+    """Raises unless a file may be put at `target`. `sources` are files that must not be overwritten."""
+    check_parent(target)
+    with _blaming(target):
+        if not (final := _real(target)).exists():
+            return
+        if not final.is_file():
+            raise OutputError(f"cannot write {target}: it is {'a folder' if final.is_dir() else 'not a file'}")
+        if any(source.exists() and final.samefile(source) for source in sources):
+            raise OutputError(f"cannot write {target}: it is an input of this command")
+        if not os.access(final, os.W_OK):
+            raise OutputError(f"cannot write {target}: it is read-only")
+
+
 @contextmanager
 def staged(target: Path, sources: Iterable[Path] = ()) -> Iterator[Path]:
     """Yield a path to write in place of `target`, which is replaced only if the block succeeds.
 
     Files written beside the yielded path move too, and first, so that `target` never refers to a missing one.
-    `sources` are files that must not be overwritten.
     """
-    try:
-        final = target.resolve()
-        if final.exists() and not final.is_file():
-            raise OutputError(f"cannot write {target}: it is {'a folder' if final.is_dir() else 'not a file'}")
-        if final.exists() and any(source.exists() and final.samefile(source) for source in sources):
-            raise OutputError(f"cannot write {target}: it is an input of this command")
-        if final.exists() and not os.access(final, os.W_OK):
-            raise OutputError(f"cannot write {target}: it is read-only")
-        if not final.parent.is_dir():
-            raise OutputError(f"cannot write {target}: there is no folder {final.parent}")
+    check_writable(target, sources)
+    with _blaming(target):
+        final = _real(target)
         with tempfile.TemporaryDirectory(prefix=".mamdeploy-", dir=final.parent) as folder:
             draft = Path(folder, final.name)
             yield draft
             for file in sorted(Path(folder).iterdir(), key=lambda file: file == draft):
                 _replace(file, final.parent / file.name)
+
+
+@contextmanager
+def _blaming(target: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise OutputError(f"cannot write {target}: {error.strerror or error}") from error
+
+
+def _real(path: Path) -> Path:
+    """Before Python 3.13, `Path.resolve` raises a RuntimeError on a loop of links."""
+    return Path(os.path.realpath(path))
 
 
 def _replace(draft: Path, final: Path) -> None:

@@ -13,7 +13,8 @@ import numpy as np
 import numpy.typing as npt
 import onnx
 
-from mamdeploy.api.exporting import ExportReport, export
+from mamdeploy.api.devices import Placement
+from mamdeploy.api.exporting import ExportReport, _choose_format, export
 from mamdeploy.api.plotting import check_plot, save_approximation
 from mamdeploy.api.running import run
 from mamdeploy.builders import boolean
@@ -23,8 +24,8 @@ from mamdeploy.builders.samples import sampled_truth
 from mamdeploy.builders.tables import Columns, TableSource, read_table
 from mamdeploy.builders.truth_tables import truth_table
 from mamdeploy.builders.truths import Errors, Function, SampledTruth, Truth
-from mamdeploy.errors import OutputError, UsageError, VerificationError
-from mamdeploy.files import staged
+from mamdeploy.errors import UsageError, VerificationError
+from mamdeploy.files import check_parent, check_writable, staged
 from mamdeploy.graph import Array
 
 _MOST_CHECKED_POINTS = 256
@@ -94,10 +95,11 @@ def build_function(
     """
     if not 1 <= p < math.inf:
         raise UsageError(f"p must be finite and at least 1, not {p!r}")
-    sources = _sources(samples, output)
+    _check_output(output, format, target, samples)
     if plot is not None:
         check_plot(Path(plot))
-        if Path(plot).resolve() == Path(output).resolve():
+        check_writable(Path(plot), _files(samples))
+        if os.path.realpath(plot) == os.path.realpath(output):
             raise UsageError("the plot and the model cannot be the same file")
     truth: Truth
     skipped: Mapping[int, str] = {}
@@ -117,7 +119,7 @@ def build_function(
     with ExitStack() as stack:
         if plot is not None:
             title = f"{method}, {' × '.join(map(str, grid.cells))} cells"
-            save_approximation(truth, network, title, stack.enter_context(staged(Path(plot), sources)))
+            save_approximation(truth, network, title, stack.enter_context(staged(Path(plot))))
         written = export(model, output, format=format, target=target, data=probes)
     facts = grid.box.tolist(), grid.cells.tolist(), grid.is_even, errors, p, points, held_out, skipped
     return FunctionReport(method, truth.inputs, *facts, None if plot is None else os.fspath(plot), written)
@@ -139,7 +141,7 @@ def build_boolean(
     """
     if not time_limit >= 0:
         raise UsageError(f"the time limit must be at least 0 seconds, not {time_limit!r}")
-    _sources(table, output)
+    _check_output(output, format, target, table)
     bits = truth_table(read_table(table, outputs, is_logic=True))
     networks = [boolean.synthesize(bits, column, time_limit) for column in range(len(bits.outputs))]
     model, x = boolean.network(len(bits.inputs), [found.weights for found in networks]), bits.x.astype(np.float32)
@@ -149,12 +151,19 @@ def build_boolean(
     return BooleanReport(bits.inputs, len(x), networks, bits.skipped, written)
 
 
-def _sources(table: object, output: str | os.PathLike[str]) -> list[Path]:
-    """The table's file, if it has one, which `output` must not be."""
-    files = [Path(table)] if isinstance(table, str | os.PathLike) else []
-    if os.path.exists(output) and any(os.path.exists(file) and file.samefile(output) for file in files):  # noqa: PTH110
-        raise OutputError(f"cannot write {output}: it is an input of this command")
-    return files
+def _check_output(output: str | os.PathLike[str], format: str | None, target: str | None, table: object) -> None:
+    """Refuse now what `export` would refuse once the work is done, and to overwrite the table."""
+    placement = Placement.of(target, None, None)
+    if _choose_format(format, output, placement) == "c":
+        check_parent(Path(output))
+    elif placement:
+        raise UsageError("--target is for --format c")
+    else:
+        check_writable(Path(output), _files(table))
+
+
+def _files(table: object) -> list[Path]:
+    return [Path(table)] if isinstance(table, str | os.PathLike) else []
 
 
 def _checked_points(network: Approximator, model: onnx.ModelProto) -> Array:

@@ -128,6 +128,23 @@ def test_the_table_is_never_overwritten(build, tmp_path):
     assert table.read_text() == "0,1\n1,0\n"
 
 
+@pytest.mark.parametrize("build", [mamdeploy.build_function, mamdeploy.build_boolean])
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("model.txt", {}, "cannot tell the format"),
+        ("model", {"format": "rust"}, "the format must be"),
+        ("model.onnx", {"target": "cortex-m4"}, "--target is for"),
+        ("model/", {"target": "z80"}, "z80"),
+        ("nowhere/model.onnx", {}, "there is no folder"),
+        ("nowhere/model/", {}, "there is no folder"),
+    ],
+)
+def test_the_output_is_checked_before_the_table_is_read(build, name, options, message, tmp_path):
+    with pytest.raises((UsageError, OutputError), match=message):
+        build(tmp_path / "missing.csv", f"{tmp_path}/{name}", **options)
+
+
 @pytest.mark.parametrize("options", [{"method": "affine"}, {"box": (0, 1)}, {"p": 0}, {"plot": "plot.txt"}])
 def test_options_that_do_not_fit_a_table(options, tmp_path):
     with pytest.raises(UsageError):
