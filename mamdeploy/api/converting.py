@@ -12,7 +12,7 @@ import onnx_ir as ir
 from mamdeploy import ops
 from mamdeploy.api import drafts
 from mamdeploy.api.exporting import export
-from mamdeploy.api.image_export import ImageExport
+from mamdeploy.api.image_export import record_preprocessing
 from mamdeploy.api.inspection import LayerSummary
 from mamdeploy.api.sources import ModelSource, Source, data_files
 from mamdeploy.compress import Probe, Progress, parse_share
@@ -101,8 +101,7 @@ def convert(
     if data is None or (samples := source.read_samples(data)) is None:
         own = ", since a zoo model's own are test images" if source.own_data else ""
         raise UsageError(f"convert needs real samples to train on{own}; give them with --data")
-    # This records in the model how a folder's images were prepared.
-    ImageExport.of(False, source, data, "onnx")
+    record_preprocessing(source, data)
     training, held_out = _split(samples, seed)
     with staged(target, [*source.files, *data_files(data)]) as draft:
         graph = source.model

@@ -52,8 +52,7 @@ class ImageExport:
     def of(cls, images: bool | Preprocessing, source: Source, data: DataSource | None, format: str) -> ImageExport:
         folder, inputs = ImageFolder.of(data), input_specs(source.model)
         if not images:
-            if folder and not takes_images(source.model):
-                source.model.metadata_props.update(source.preprocessing(folder.preprocessing).metadata())
+            record_preprocessing(source, data)
             return cls(None, data)
         if format != "onnx":
             raise UsageError(f"--images needs an op of onnxruntime-extensions, which --format {format} cannot hold")
@@ -98,9 +97,15 @@ class ImageExport:
     def _files(self) -> dict[str, bytes]:
         """Some of the user's JPEG and PNG files, evenly spaced."""
         folder = ImageFolder.of(self.data)
-        files = folder.contents()[0] if folder else []
+        files = folder.files() if folder else []
         contents = {os.fspath(file): read_file(file) for file in files[:: -(-len(files) // _CHECKED_FILES) or 1]}
         return {name: for_graph(x, name) for name, x in contents.items() if x.startswith((JPEG_START, PNG_START))}
+
+
+def record_preprocessing(source: Source, data: DataSource | None) -> None:
+    """If `data` is a folder, state in the model's metadata how its images were prepared."""
+    if (folder := ImageFolder.of(data)) and not takes_images(source.model):
+        source.model.metadata_props.update(source.preprocessing(folder.preprocessing).metadata())
 
 
 class _Front:

@@ -9,7 +9,7 @@ import click
 
 import mamdeploy
 from mamdeploy.cli import targets
-from mamdeploy.cli.options import reported, target_option
+from mamdeploy.cli.options import format_choice, reported, target_option
 from mamdeploy.cli.printing import line, table
 from mamdeploy.cli.text import size
 
@@ -26,8 +26,7 @@ def build() -> None:
 
 def _table_options(command: Callable[..., None]) -> Callable[..., None]:
     output = click.option("-o", "--output", metavar="OUT", required=True, help="The model's file, or a folder for C.")
-    formats = click.Choice(["onnx", "portable", "tflite", "c"])
-    format = click.option("--format", type=formats, help="As in export.  [default: from OUT]")
+    format = click.option("--format", type=format_choice, help="As in export.  [default: from OUT]")
     names = "An output column, by name or number. Repeatable.  [default: the last]"
     return output(format(target_option(click.option("--outputs", metavar="NAME", multiple=True, help=names)(command))))
 

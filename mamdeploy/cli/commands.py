@@ -13,6 +13,7 @@ from mamdeploy.cli.options import (
     compression_options,
     data_option,
     device_options,
+    format_choice,
     reported,
     score_choice,
     shape_option,
@@ -36,7 +37,7 @@ def main() -> None:
 @click.option("-o", "--output", metavar="OUT", required=True, help="The file to write, or the folder for C.")
 @click.option(
     "--format",
-    type=click.Choice(["onnx", "portable", "tflite", "c"]),
+    type=format_choice,
     help="portable has standard ops only, for runtimes without model-local functions.  [default: from OUT]",
 )
 @click.option("--keep", metavar="SHARE", help="Prune to this share of the weights: 2% or 0.02.")

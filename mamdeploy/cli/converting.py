@@ -10,7 +10,7 @@ import mamdeploy
 from mamdeploy.cli.options import reported
 from mamdeploy.cli.printing import line, table
 from mamdeploy.cli.progress import progress_bars
-from mamdeploy.cli.text import change, size
+from mamdeploy.cli.text import CHANGE_HEADERS, accuracy_rows, change_row, size
 
 if TYPE_CHECKING:
     from mamdeploy.api.converting import ConvertReport
@@ -51,15 +51,11 @@ def convert(**arguments: Any) -> object:
 
 
 def show(report: ConvertReport) -> None:
-    check, sizes = report.held_out, (report.source_bytes, report.bytes)
-    rows = [["File size", *map(size, sizes), change(*sizes, "smaller", "larger")]]
-    if check.accuracy is not None and check.reference_accuracy is not None:
-        points = f"{check.accuracy - check.reference_accuracy:+.2f} points"
-        rows.append(["Accuracy", f"{check.reference_accuracy:.2f}%", f"{check.accuracy:.2f}%", points])
+    check = report.held_out
+    rows = [change_row("File size", report.source_bytes, report.bytes, size), *accuracy_rows(check)]
     if report.rms_error is not None and report.source_rms_error is not None:
-        errors = report.source_rms_error, report.rms_error
-        rows.append(["RMS error", *(f"{error:.3g}" for error in errors), change(*errors, "smaller", "larger")])
-    table(["", "Before", "After", "Change"], rows)
+        rows.append(change_row("RMS error", report.source_rms_error, report.rms_error, "{:.3g}".format))
+    table(CHANGE_HEADERS, rows)
     teachers = "the source's outputs and the labels" if report.labels_used else "the source's outputs alone"
     line(f"Converted the layers {', '.join(report.converted)} to {report.to}.")
     line(

@@ -12,6 +12,8 @@ from typing import Any
 
 import click
 
+from mamdeploy.cli.printing import notes_on_stderr
+from mamdeploy.cli.text import plain, to_json
 from mamdeploy.errors import BudgetError, MamdeployError, UsageError
 from mamdeploy.targets import TARGETS
 
@@ -40,6 +42,7 @@ shape_option = click.option(
     help="An input's shape, to fix its dynamic axes, such as the batch. Repeatable.",
 )
 
+format_choice = click.Choice(["onnx", "portable", "tflite", "c"])
 score_choice = click.Choice(["magnitude", "selection", "gradient"])
 
 target_option = click.option("--target", type=click.Choice(list(TARGETS)), help="The processor for the model as C.")
@@ -88,10 +91,8 @@ def reported(command: Callable[..., object]) -> Callable[..., None]:
     @click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of tables.")
     @functools.wraps(command)
     def wrapper(as_json: bool, **arguments: Any) -> None:
-        from mamdeploy.cli.text import plain, to_json
-
         try:
-            with _unwinding_on_signals():
+            with _unwinding_on_signals(), notes_on_stderr():
                 report = command(**arguments)
         except (MamdeployError, MemoryError) as error:
             message = plain(str(error) or "out of memory")

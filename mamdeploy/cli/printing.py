@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import logging
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import click
 
@@ -13,6 +16,26 @@ _UNWRAPPED_WIDTH = 200
 
 def line(text: str) -> None:
     click.echo(plain(text))
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Not click's own stream: a progress bar replaces sys.stderr, to keep lines above it.
+        click.echo(plain(record.getMessage()), file=sys.stderr)
+
+
+@contextmanager
+def notes_on_stderr() -> Iterator[None]:
+    """Shows what mamdeploy logs as it works, while there is still time to stop it."""
+    logger, handler = logging.getLogger("mamdeploy"), _Notes()
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:

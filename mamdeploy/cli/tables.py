@@ -9,7 +9,7 @@ import click
 
 from mamdeploy.cli import building, converting, targets
 from mamdeploy.cli.printing import line, table
-from mamdeploy.cli.text import change, duration, size
+from mamdeploy.cli.text import CHANGE_HEADERS, accuracy_rows, change_row, duration, size
 
 if TYPE_CHECKING:
     from mamdeploy.api.benchmarking import BenchmarkReport, BenchmarkResult
@@ -79,16 +79,10 @@ def _export(report: ExportReport) -> None:
     _layers(report.layers, report.not_recognized)
     rows = []
     if report.c is None:
-        sizes = before.bytes, after.bytes
-        rows.append(["File size", *map(size, sizes), change(*sizes, "smaller", "larger")])
-        times = before.latency_us, after.latency_us
+        rows.append(change_row("File size", before.bytes, after.bytes, size))
         label = f"Latency ({report.kernel} kernels)" if report.kernel else "Latency"
-        rows.append([label, *map(duration, times), change(*times, "faster", "slower")])
-    if check.accuracy is not None and check.reference_accuracy is not None:
-        points = f"{check.accuracy - check.reference_accuracy:+.2f} points"
-        rows.append(["Accuracy", f"{check.reference_accuracy:.2f}%", f"{check.accuracy:.2f}%", points])
-    if rows:
-        table(["", "Before", "After", "Change"], rows)
+        rows.append(change_row(label, before.latency_us, after.latency_us, duration, "faster", "slower"))
+    table(CHANGE_HEADERS, [*rows, *accuracy_rows(check)])
     if report.outside:
         _outside(report.outside, "the export's")
     _compression(report.compression)
@@ -236,10 +230,7 @@ def _timings(results: Sequence[BenchmarkResult]) -> None:
         if result.without_library:
             rows.append(row("  without our library", "-", result.batch, result.without_library))
     table(["Model", "Kernel", "Batch", "Median", "p95", "Peak memory"], rows, text_columns=2)
-    threads, data = (
-        results[0].threads,
-        " and ".join(sorted({result.data for result in results})),
-    )
+    threads, data = results[0].threads, " and ".join(sorted({result.data for result in results}))
     line(f"{threads} thread{'s' * (threads != 1)}, {data} inputs.")
 
 

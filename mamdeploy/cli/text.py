@@ -5,7 +5,13 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from mamdeploy.runtime.compare import Comparison
+
+CHANGE_HEADERS = ("", "Before", "After", "Change")
 
 
 def plain(text: str) -> str:
@@ -46,7 +52,26 @@ def _scaled(amount: float, units: tuple[str, ...]) -> str:
     return f"{amount:.3g} {units[step]}" if amount < 999.5 else f"{amount:,.0f} {units[step]}"
 
 
-def change(before: float, after: float, less: str, more: str) -> str:
+def change_row(
+    label: str,
+    before: float,
+    after: float,
+    as_text: Callable[[float], str],
+    less: str = "smaller",
+    more: str = "larger",
+) -> list[str]:
+    return [label, as_text(before), as_text(after), _change(before, after, less, more)]
+
+
+def accuracy_rows(check: Comparison) -> list[list[str]]:
+    """One, or none if no labels measured it."""
+    before, after = check.reference_accuracy, check.accuracy
+    if before is None or after is None:
+        return []
+    return [["Accuracy", f"{before:.2f}%", f"{after:.2f}%", f"{after - before:+.2f} points"]]
+
+
+def _change(before: float, after: float, less: str, more: str) -> str:
     """How `after` compares, as in "3.1x faster"."""
     if before <= 0 or after <= 0 or abs(after / before - 1) < 0.05:
         return "the same"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -28,6 +29,9 @@ _SUFFIXES = {
 }
 # What archivers and file servers leave beside the user's folders.
 _LITTER = ("__MACOSX", "@eaDir")
+_MOST_CLASSES_NAMED = 100
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,23 @@ class ImageFolder:
         return os.fspath(self.path)
 
     def contents(self, outputs: int | None = None) -> tuple[list[Path], Array | None]:
-        """The files in order, and their labels for a model with so many `outputs`."""
+        """The files in order, and their labels for a model with so many `outputs`. Logs each class's label."""
+        files, counts = self._listing()
+        if not counts:
+            return files, None
+        labels = _labels(list(counts), outputs)
+        if labels is None:
+            why = f"{len(counts):,} sub-folders cannot be matched to {outputs:,} classes; name them by class number"
+            _log.info("No labels in %s: %s.", os.fspath(self), why)
+            return files, None
+        _log.info("Labels in %s: %s.", os.fspath(self), _legend(labels, list(counts)))
+        return files, np.repeat(labels, list(counts.values()))
+
+    def files(self) -> list[Path]:
+        return self._listing()[0]
+
+    def _listing(self) -> tuple[list[Path], dict[str, int]]:
+        """The files in order, and how many each class has, if they are in classes."""
         try:
             entries = [Path(self)] if _is_image(Path(self)) else _entries(Path(self))
             loose = [entry for entry in entries if _is_image(entry)]
@@ -63,8 +83,7 @@ class ImageFolder:
             raise DataError(f"{os.fspath(self)} holds no images")
         if unreadable := next((file for file in loose or files if file.suffix.lower() in _UNREADABLE), None):
             raise DataError(f"cannot read {unreadable}: its format is not supported; save it as JPEG or PNG")
-        labels = _labels(list(classes), outputs) if files else None
-        return loose or files, None if labels is None else np.repeat(labels, list(map(len, classes.values())))
+        return (loose, {}) if loose else (files, {name: len(members) for name, members in classes.items()})
 
 
 def read_file(file: Path) -> bytes:
@@ -93,6 +112,13 @@ def _labels(names: Sequence[str], outputs: int | None) -> Sequence[int] | None:
     if outputs is None or len(names) >= outputs:
         return range(len(names))
     return [int(name) for name in names] if all(name.isdecimal() and int(name) < outputs for name in names) else None
+
+
+def _legend(labels: Sequence[int], names: Sequence[str]) -> str:
+    pairs = [f"{label} = {name}/" for label, name in zip(labels, names, strict=True)]
+    if len(pairs) > _MOST_CLASSES_NAMED:
+        pairs[_MOST_CLASSES_NAMED - 1 : -1] = ["..."]
+    return ", ".join(pairs)
 
 
 def _entries(folder: Path) -> list[Path]:

@@ -1,3 +1,4 @@
+import json
 import tracemalloc
 
 import numpy as np
@@ -33,6 +34,28 @@ def test_order_and_labels(names, outputs, order, labels, tmp_path):
     files, actual = ImageFolder(folder).contents(outputs)
     assert files == [folder / f"{names[index]}.PNG" for index in order]
     assert (actual if actual is None else actual.tolist()) == labels
+
+
+@pytest.mark.parametrize(
+    ("names", "note"),
+    [
+        (["dog", "Yak", "cat"], "Labels in {}: 0 = Yak/, 1 = cat/, 2 = dog/."),
+        (["2", "0"], "Labels in {}: 0 = 0/, 2 = 2/."),
+        (["dog", "cat"], "No labels in {}: 2 sub-folders cannot be matched to 3 classes; name them by class number."),
+    ],
+)
+def test_a_command_says_which_class_got_which_label(names, note, tmp_path):
+    folder = filled(tmp_path / "d", {f"{name}/a.png": encoded(plain()) for name in names})
+    model = saved(mamdeploy.GraphBuilder(4).dense(np.eye(3, 4)).build(), tmp_path / "m.onnx")
+    result = CliRunner().invoke(main, f"validate {model} {model} --data {folder} --scale 1 --json")
+    assert result.stderr == note.format(folder) + "\n"
+    assert json.loads(result.stdout)["passed"]
+
+
+def test_many_classes_are_not_all_named(tmp_path, caplog):
+    caplog.set_level("INFO", "mamdeploy")
+    ImageFolder(filled(tmp_path, {f"{n}/a.png": b"" for n in range(1, 103)})).contents(102)
+    assert caplog.messages[0].endswith("97 = 98/, 98 = 99/, ..., 101 = 102/.")
 
 
 def test_an_empty_class_keeps_its_number(tmp_path):
