@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from mamdeploy.writers.c import Golden, Vectors, write_c
+from mamdeploy.writers.c import Golden, Vectors, add_self_test, write_c
 from mamdeploy.writers.plan import steps
 from mamdeploy.writers.plan.steps import Grid, Plan, Tensor
 
@@ -40,4 +40,4 @@ def export(folder, prefix="net", *, names=("x", "y", "layer"), error=0.0, intege
         Vectors([levels], [levels * gains + [0, 0, 0, integer_error]]),
     )
     folder.mkdir(exist_ok=True)
-    return write_c(plan, folder, prefix=prefix, integer=integer, golden=golden)
+    return add_self_test(folder, write_c(plan, folder, prefix=prefix, integer=integer), golden)

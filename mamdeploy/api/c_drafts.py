@@ -11,7 +11,7 @@ import numpy as np
 from mamdeploy.data import Samples
 from mamdeploy.manifest import Manifest
 from mamdeploy.targets import DEFAULT_TARGET, HOST, Target
-from mamdeploy.writers.c import Golden, write_c
+from mamdeploy.writers.c import write_c
 from mamdeploy.writers.c.choice import Preference
 from mamdeploy.writers.plan import Plan, integer_obstacle, integer_plan, steps
 
@@ -39,16 +39,12 @@ class CPlans:
         omitted = [f"{op} of output{index}" for index, grid in grids for op in grid.omitted]
         return cls(plan, replace(integer, omitted=omitted))
 
-    def draft(
-        self, folder: Path, prefix: str, target: Target, prefer: Preference = "speed", golden: Golden | None = None
-    ) -> Manifest:
+    def draft(self, folder: Path, prefix: str, target: Target, prefer: Preference = "speed") -> Manifest:
         """Replaces all that the scratch `folder` holds."""
         shutil.rmtree(folder)
         folder.mkdir()
         target = DEFAULT_TARGET if target == HOST else target
-        manifest = write_c(
-            self.plan, folder, prefix=prefix, integer=self.integer, target=target, golden=golden, prefer=prefer
-        )
+        manifest = write_c(self.plan, folder, prefix=prefix, integer=self.integer, target=target, prefer=prefer)
         manifest = replace(manifest, integer_obstacle=self.obstacle)
         manifest.write(folder)
         return manifest

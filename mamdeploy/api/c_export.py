@@ -18,12 +18,12 @@ from mamdeploy.api.onnx_export import Job, Written
 from mamdeploy.data import Samples
 from mamdeploy.errors import BudgetError, UsageError, VerificationError
 from mamdeploy.graph import Array
-from mamdeploy.manifest import Entry, Manifest
+from mamdeploy.manifest import Entry
 from mamdeploy.runtime.compare import TOLERANCE, Comparison
 from mamdeploy.runtime.mcu import Device, write_harness
 from mamdeploy.runtime.runner import Runner
 from mamdeploy.targets import HOST
-from mamdeploy.writers.c import Golden, Vectors
+from mamdeploy.writers.c import Golden, Vectors, add_self_test
 from mamdeploy.writers.c.choice import Preference
 from mamdeploy.writers.plan import Plan
 from mamdeploy.writers.plan.rounding import exact_outputs
@@ -92,8 +92,8 @@ class _CExport:
 
     def write(self, job: Job, folder: Path) -> tuple[Written, CReport]:
         twin, exact = job.twin(), exact_outputs(self.plans.plan)
-        prefer, costs = self._fitting(folder)
-        with Placement().open(folder) as host:
+        costs = self._fitting(folder)
+        with Placement().build(folder) as build, build.open() as host:
             runner = device_runner(host, "the exported C")
             result = agreement(twin.runner, runner, self.samples, exact=exact, ties=twin.ties)
             if result.fault:
@@ -101,13 +101,13 @@ class _CExport:
             on_host = measure_entry(host, self.samples)
             vectors, integer_vectors, integer_costs = self._vectors(host.entry, runner, exact), None, []
             if integer := self.plans.integer:
-                with Placement().open(folder, integer=True) as device:
+                with build.open(integer=True) as device:
                     integer_vectors = self._checked_vectors(device, integer, runner)
-                    integer_costs = [measure_entry(device, self.samples)]
+                    integer_costs = [] if costs else [measure_entry(device, self.samples)]
             entries, latency = costs or [*integer_costs, on_host], on_host.cost or 0.0
             size = entries[0].flash_bytes or sum(layer.flash_bytes for layer in entries[0].layers)
             written = job.written(Footprint(size, latency), runner, job.once_equal(runner, twin))
-        write_harness(folder, self._draft(folder, prefer, Golden(vectors, integer_vectors)))
+        write_harness(folder, add_self_test(folder, build.manifest, Golden(vectors, integer_vectors)))
         return written, CReport(
             prefix=self.prefix,
             target=self.placement.target.name,
@@ -118,29 +118,35 @@ class _CExport:
             integer_obstacle=self.plans.obstacle,
         )
 
-    def _draft(self, folder: Path, prefer: Preference, golden: Golden | None = None) -> Manifest:
-        return self.plans.draft(folder, self.prefix, self.placement.target, prefer, golden)
+    def _draft(self, folder: Path, prefer: Preference) -> str:
+        """Gives the hash of its code."""
+        return self.plans.draft(folder, self.prefix, self.placement.target, prefer).files[f"src/{self.prefix}.c"]
 
-    def _fitting(self, folder: Path) -> tuple[Preference, list[EntryCost]]:
-        """Leaves the fastest draft that fits in `folder`."""
-        self._draft(folder, "speed")
+    def _fitting(self, folder: Path) -> list[EntryCost]:
+        """Leaves the fastest draft that fits in `folder`, and gives its costs on a microcontroller."""
+        code = self._draft(folder, "speed")
         if self.placement.target == HOST:
-            return "speed", []
-        attempts: dict[Preference, list[EntryCost]] = {"speed": measure_folder(folder, self.placement, self.samples)}
-        if not self.budget.excess(attempts["speed"][0]):
-            return "speed", attempts["speed"]
-        for prefer in self.budget.excess(attempts["speed"][0]):
-            self._draft(folder, prefer)
-            attempts[prefer] = measure_folder(folder, self.placement, self.samples)
-            if not self.budget.excess(attempts[prefer][0]):
-                return prefer, attempts[prefer]
-        cost = min((costs[0] for costs in attempts.values()), key=lambda cost: sum(self.budget.excess(cost).values()))
+            return []
+        fastest = measure_folder(folder, self.placement, self.samples)
+        if not (excess := self.budget.excess(fastest[0])):
+            return fastest
+        attempts = {code: fastest[0]}
+        for prefer in excess:
+            if (code := self._draft(folder, prefer)) in attempts:
+                continue
+            costs = measure_folder(folder, self.placement, self.samples)
+            if not self.budget.excess(costs[0]):
+                return costs
+            attempts[code] = costs[0]
+        raise self._too_big(min(attempts.values(), key=lambda cost: sum(self.budget.excess(cost).values())))
+
+    def _too_big(self, cost: EntryCost) -> BudgetError:
         needs = {"flash": ("flash", cost.flash_bytes), "ram": ("RAM beside its input", cost.ram_bytes)}
         faults = (
             f"{needs[kind][1]:,} bytes of {needs[kind][0]}, {over:,} too many"
             for kind, over in self.budget.excess(cost).items()
         )
-        raise BudgetError(
+        return BudgetError(
             f"on {self.placement.target.name} the model needs {', and '.join(faults)}; nothing was written", cost
         )
 

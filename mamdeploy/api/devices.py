@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from mamdeploy.data import Samples
 from mamdeploy.errors import ModelError, UsageError
 from mamdeploy.graph import Array, TensorSpec
 from mamdeploy.manifest import Argument, Entry, Manifest
-from mamdeploy.runtime.mcu import Device, open_device
+from mamdeploy.runtime.mcu import Build, Device, IntegerOnly, open_build
 from mamdeploy.runtime.mcu.device import byte_size, estimated_instructions
 from mamdeploy.runtime.runner import Runner
 from mamdeploy.targets import HOST, Target, find_target
@@ -40,9 +40,12 @@ class Placement:
             return None
         return cls(HOST if target is None else find_target(target), port, compiler)
 
+    def build(self, folder: Path) -> AbstractContextManager[Build]:
+        return open_build(folder, self.target, port=self.port, compiler=self.compiler)
+
     @contextmanager
     def open(self, folder: Path, *, integer: bool = False) -> Iterator[Device]:
-        with open_device(folder, self.target, integer=integer, port=self.port, compiler=self.compiler) as device:
+        with self.build(folder) as build, build.open(integer=integer) as device:
             yield device
 
 
@@ -170,9 +173,10 @@ def _layer_costs(entry: Entry, costs: Sequence[float] | None) -> list[LayerCost]
 
 
 def measure_folder(folder: Path, placement: Placement, samples: Samples) -> list[EntryCost]:
-    """The entry that firmware would call: the integer one if there is one. Then the other."""
+    """The entry that firmware would call: the integer one if there is one. Then the other, unless a board lacks it."""
     costs = []
-    for integer in (True, False) if Manifest.read(folder).integer_entry else (False,):
-        with placement.open(folder, integer=integer) as device:
-            costs.append(measure_entry(device, samples))
+    with placement.build(folder) as build:
+        for integer in (True, False) if build.manifest.integer_entry else (False,):
+            with suppress(IntegerOnly), build.open(integer=integer) as device:
+                costs.append(measure_entry(device, samples))
     return costs

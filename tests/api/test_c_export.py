@@ -15,7 +15,7 @@ from mamdeploy.cli import main
 from mamdeploy.errors import BudgetError, DeviceError, ModelError, UsageError, VerificationError
 from mamdeploy.manifest import Manifest
 from mamdeploy.runtime.mcu import open_device
-from mamdeploy.runtime.mcu.toolchain import cross_compiler, host_compiler
+from mamdeploy.runtime.mcu.toolchain import Compiler, cross_compiler, host_compiler
 from mamdeploy.targets import HOST, find_target
 from mamdeploy.writers.plan import steps
 
@@ -175,6 +175,15 @@ def test_the_report_describes_the_c(rng, tmp_path):
     assert error > 0 and report.verification.outputs[0].max_error == pytest.approx(error, rel=0.5)
     text = CliRunner().invoke(main, f"export {model} -o {tmp_path}/out".split()).stdout
     assert "The constants take" in text and "Before" not in text
+
+
+def test_nothing_is_written_or_built_twice(rng, tmp_path, monkeypatch):
+    built, drafts, build, write_c = [], [], Compiler.build, c_drafts.write_c
+    monkeypatch.setattr(Compiler, "build", lambda *given: built.append(given[-1].name) or build(*given))
+    monkeypatch.setattr(c_drafts, "write_c", lambda *given, **options: drafts.append(1) or write_c(*given, **options))
+    mamdeploy.export(binary_network(rng), tmp_path / "net", target="cortex-m4")
+    assert len(drafts) == 1 and len(built) == len(set(built)) >= 3
+    assert "src/net_self_test.c" in Manifest.read(tmp_path / "net").files
 
 
 def test_a_target_implies_c(rng, tmp_path):

@@ -13,6 +13,7 @@ import pytest
 from mcu_folders import write_folder
 from mcu_support import require
 
+import mamdeploy
 from mamdeploy.errors import DeviceError, UsageError
 from mamdeploy.manifest import Manifest
 from mamdeploy.runtime.mcu import board, open_device, write_harness
@@ -196,6 +197,8 @@ def test_firmware_with_the_integer_entry_alone(folder, tmp_path):
         assert run_on(folder, port, integer=True).outputs[0].tolist() == [-0xC0, 0xDB]
         with pytest.raises(DeviceError, match="only the integer entry"):
             run_on(folder, port)
+        (result,) = mamdeploy.benchmark(folder, port=port).results
+    assert (result.function, result.cost, result.float_entry) == ("net_run_integer", 100, None)
 
 
 def test_a_board_that_is_unplugged(folder):

@@ -6,6 +6,7 @@ import os
 import selectors
 import signal
 import subprocess
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -60,16 +61,15 @@ class Child:
 
 @contextmanager
 def start(name: str, command: Sequence[str], folder: Path) -> Iterator[Child]:
-    log = folder / "stderr.txt"
     try:
-        with log.open("wb") as errors:
+        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as errors:
             process = subprocess.Popen(
                 command, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors
             )
     except OSError as error:
         raise DeviceError(f"cannot start {command[0]}: {error.strerror}") from error
     try:
-        yield Child(name, process, log)
+        yield Child(name, process, Path(errors.name))
     finally:
         process.kill()
         # Closes the pipes and waits. A request may be stuck in the buffer of one.

@@ -71,8 +71,9 @@ class EmulatedDevice(Device):
             str(harness_file("stage_marks.h")),
             f"-D{program.manifest.prefix.upper()}_TRACE={mark.macro}",
         ]
-        tool.link_firmware([*marks, program.source], "model.ld", self.entry.function, scratch / "model.elf")
-        self._image = Image.read(scratch / "model.elf")
+        self.elf = scratch / f"{self.entry.function}.elf"
+        tool.link_firmware([*marks, program.source], "model.ld", self.entry.function, self.elf)
+        self._image = Image.read(self.elf)
         added = mark.code_bytes * len(self.entry.stages)
         self.footprint = Footprint(str(tool), len(self._image.contents) - added, self._image.code_bytes - added)
         if max(len(self._image.contents), self._ram_bytes) > _MOST_BYTES:

@@ -42,11 +42,12 @@ class _HostDevice(HarnessDevice):
 
 @contextmanager
 def open_host(program: Program, scratch: Path, compiler: str | None, sanitize: bool) -> Iterator[Device]:
-    (scratch / MODEL_HEADER).write_text(model_header(program.manifest), encoding="ascii")
-    # Only for quoted names, so that a model called `time` does not hide <time.h>.
-    includes: list[str | Path] = ["-iquote", scratch, "-iquote", program.source.parent]
-    host_compiler(compiler).build(
-        [*(_SANITIZE if sanitize else ()), *includes, harness_file("host.c")], scratch / "model"
-    )
-    with start("the host's build", [str(scratch / "model")], scratch) as child:
+    executable = scratch / "model"
+    # It serves both entries.
+    if not executable.exists():
+        (scratch / MODEL_HEADER).write_text(model_header(program.manifest), encoding="ascii")
+        # Only for quoted names, so that a model called `time` does not hide <time.h>.
+        includes: list[str | Path] = ["-iquote", scratch, "-iquote", program.source.parent]
+        host_compiler(compiler).build([*(_SANITIZE if sanitize else ()), *includes, harness_file("host.c")], executable)
+    with start("the host's build", [str(executable)], scratch) as child:
         yield _HostDevice(program, child)

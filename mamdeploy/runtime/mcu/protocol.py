@@ -44,6 +44,10 @@ class Silence(DeviceError):
     """No reply began in time."""
 
 
+class IntegerOnly(DeviceError):
+    """The firmware was built without the entry that needs floating point."""
+
+
 class _Garbled(Exception):
     """An exchange that is worth repeating."""
 
@@ -72,7 +76,7 @@ class HarnessDevice(Device):
             raise DeviceError(f"{link.name} runs another model than {program.folder}; build its harness/ and flash it")
         if not entries >> self._index & 1:
             macro = f"{program.manifest.prefix.upper()}_INTEGER_ONLY"
-            raise DeviceError(f"{link.name} has only the integer entry; build it without {macro}")
+            raise IntegerOnly(f"{link.name} has only the integer entry; build it without {macro}")
         self.unit = "microseconds" if rate else "ticks"
         self._units_per_tick = 1e6 / rate if rate else 1
 

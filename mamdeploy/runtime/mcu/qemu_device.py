@@ -88,7 +88,8 @@ def open_qemu(program: Program, target: Target, scratch: Path, compiler: str | N
     if len(program.entry.stages) > _MOST_STAGES:
         raise DeviceError(f"{target.name} is emulated for models of up to {_MOST_STAGES} stages")
     device = _QemuDevice(program, target, scratch, compiler, Mark("MAMDEPLOY_STAMP", 6, 24))
-    sources = [harness_file("an547_start.c"), harness_file("an547_monitor.c")]
-    cross_compiler(TARGETS["cortex-m55"], compiler).link_firmware(sources, "an547.ld", "reset", scratch / "monitor.elf")
-    with start(_QEMU, [qemu, *_OPTIONS.split(), "-device", "loader,file=model.elf"], scratch) as device.child:
+    if not (monitor := scratch / "monitor.elf").exists():
+        sources = [harness_file("an547_start.c"), harness_file("an547_monitor.c")]
+        cross_compiler(TARGETS["cortex-m55"], compiler).link_firmware(sources, "an547.ld", "reset", monitor)
+    with start(_QEMU, [qemu, *_OPTIONS.split(), "-device", f"loader,file={device.elf.name}"], scratch) as device.child:
         yield device

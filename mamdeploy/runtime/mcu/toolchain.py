@@ -67,7 +67,7 @@ class Compiler:
         return cls(command[:own], (*flags, *level, *command[own:]), libraries)
 
     def build(self, arguments: Sequence[str | Path], output: Path) -> None:
-        """`output` is in a temporary folder, which also takes the objects that zig would keep for ever."""
+        """`output` is in a temporary folder, where zig then caches its objects: for a second link, and not for ever."""
         command = [*self.command, *self.flags, *map(str, arguments), *self.libraries, "-o", output.name]
         environment = {**os.environ, "ZIG_LOCAL_CACHE_DIR": str(output.parent / "zig-cache")}
         _run(command, "zig" if self.command == _ZIG else self.command[0], output.parent, environment)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -28,7 +29,6 @@ def write_c(
     prefix: str,
     integer: Plan | None = None,
     target: Target = DEFAULT_TARGET,
-    golden: Golden | None = None,
     prefer: Preference = "speed",
     choose: Callable[[Step, list[Call]], Call] | None = None,
 ) -> Manifest:
@@ -46,14 +46,22 @@ def write_c(
     entry, code = source.entry(f"{prefix}_run", plan)
     if integer:
         code = f"{integer_code}\n{unless_integer_only(prefix, code)}"
-    texts = library_files(prefix, target, entry, integer_entry, tested=golden is not None)
-    texts[f"src/{prefix}.c"] = template("model.c.in", prefix, preamble=template("preamble.h", prefix), code=code)
-    test_bytes = None
-    if golden:
-        texts[f"src/{prefix}_self_test.c"], test_bytes = self_test(prefix, golden, entry, integer_entry)
-    texts[f"src/{prefix}.h"] = header(prefix, entry, integer_entry, test_bytes)
-    hashes = {name: _write(folder / name, text) for name, text in sorted(texts.items())}
-    manifest = Manifest(prefix, target.name, entry, integer_entry, hashes)
+    text = template("model.c.in", prefix, preamble=template("preamble.h", prefix), code=code)
+    return _package(folder, Manifest(prefix, target.name, entry, integer_entry, {}), {f"src/{prefix}.c": text}, None)
+
+
+def add_self_test(folder: Path, manifest: Manifest, golden: Golden) -> Manifest:
+    """Leaves PREFIX.c as it is, so the code that was checked is the code that is shipped."""
+    text, test_bytes = self_test(manifest.prefix, golden, manifest.entry, manifest.integer_entry)
+    return _package(folder, manifest, {f"src/{manifest.prefix}_self_test.c": text}, test_bytes)
+
+
+def _package(folder: Path, manifest: Manifest, sources: dict[str, str], test_bytes: int | None) -> Manifest:
+    """Writes the sources, and the header, build files and manifest that go with them."""
+    texts = sources | library_files(manifest, tested=test_bytes is not None)
+    texts[f"src/{manifest.prefix}.h"] = header(manifest.prefix, manifest.entry, manifest.integer_entry, test_bytes)
+    hashes = {**manifest.files, **{name: _write(folder / name, text) for name, text in texts.items()}}
+    manifest = replace(manifest, files=dict(sorted(hashes.items())))
     manifest.write(folder)
     return manifest
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from mamdeploy.manifest import Argument, Entry
-from mamdeploy.targets import Target
+from mamdeploy.manifest import Argument, Entry, Manifest
 from mamdeploy.writers.c.header import argument_names
 from mamdeploy.writers.c.kernels import template
 from mamdeploy.writers.c.names import label
@@ -22,8 +21,9 @@ _TEMPLATES = {
 }
 
 
-def library_files(prefix: str, target: Target, entry: Entry, integer: Entry | None, *, tested: bool) -> dict[str, str]:
+def library_files(manifest: Manifest, *, tested: bool) -> dict[str, str]:
     """Their texts, by path."""
+    prefix, entry, integer = manifest.prefix, manifest.entry, manifest.integer_entry
     sources = [f"src/{prefix}.c", *[f"src/{prefix}_self_test.c"] * tested]
     entries = _section(prefix, entry, prefix.upper(), "Takes and gives the model's own types.")
     if integer:
@@ -34,20 +34,20 @@ def library_files(prefix: str, target: Target, entry: Entry, integer: Entry | No
         ) + (f"\nIt leaves out the model's last steps: {omitted}." if omitted else "")
         entries += _section(prefix, integer, f"{prefix.upper()}_INTEGER", summary)
     fields = dict(
-        target=target.name,
+        target=manifest.target,
         sources=" ".join(sources),
         zephyr_sources=" ".join(f"../{source}" for source in sources),
         entries=entries,
         self_test=template("self_test.md.in", prefix) if tested else "",
         cmake_test=template("self_test.cmake.in", prefix).rstrip() if tested else "",
-        **_example(entry, prefix.upper()),
+        **_example(prefix, entry, prefix.upper()),
     )
     templates = _TEMPLATES | ({"extras/self_test_main.c": "main.c.in"} if tested else {})
     return {path: template(name, prefix, **fields) for path, name in templates.items()}
 
 
-def _example(entry: Entry, macro: str) -> dict[str, str]:
-    names, aligned = argument_names(entry), f"static {entry.function.rpartition('_run')[0].upper()}_ALIGNED"
+def _example(prefix: str, entry: Entry, macro: str) -> dict[str, str]:
+    names, aligned = argument_names(entry), f"static {prefix.upper()}_ALIGNED"
     buffers = [
         f"{aligned} {argument.c_type} {name}[{macro}_{name.upper()}_SIZE];"
         for name, argument in zip(names, (*entry.inputs, *entry.outputs), strict=True)
@@ -66,7 +66,8 @@ def _section(prefix: str, entry: Entry, macro: str, summary: str) -> str:
         for index, stage in enumerate(entry.stages)
     ]
     tables = dict(arguments="\n".join(arguments), stages="\n".join(stages), arena_bytes=f"{entry.arena_bytes:,}")
-    return template("entry.md.in", prefix, function=entry.function, summary=summary, **tables, **_example(entry, macro))
+    example = _example(prefix, entry, macro)
+    return template("entry.md.in", prefix, function=entry.function, summary=summary, **tables, **example)
 
 
 def _meaning(argument: Argument) -> str:
