@@ -8,13 +8,35 @@ from onnx import helper, numpy_helper
 from support import floats
 
 
-class Network:
+class Nodes:
+    """A graph that grows node by node. An operand is a tensor's name, or else a constant."""
+
+    def __init__(self):
+        self.nodes, self.constants = [], []
+
+    def append(self, op, *inputs, **attributes):
+        names = []
+        for operand in inputs:
+            if not isinstance(operand, str):
+                self.constants.append(numpy_helper.from_array(np.asarray(operand), f"w{len(self.constants)}"))
+            names.append(operand if isinstance(operand, str) else self.constants[-1].name)
+        name = f"{op}{len(self.nodes)}"
+        self.nodes.append(helper.make_node(op, names, [name], **attributes))
+        return name
+
+    def between(self, inputs, outputs):
+        graph = helper.make_graph(self.nodes, "random", inputs, outputs, self.constants)
+        return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 18)])
+
+
+class Network(Nodes):
     """Each method takes the name of a tensor and gives that of the result. `shapes` leaves out the batch."""
 
     def __init__(self, seed):
+        super().__init__()
         self.rng = np.random.default_rng(seed)
         self.batch = self.pick("batch", "batch", "batch", 1, 3)
-        self.nodes, self.constants, self.inputs, self.outputs, self.shapes = [], [], [], [], {}
+        self.inputs, self.outputs, self.shapes = [], [], {}
         rows = [self.branch() for _ in range(self.pick(1, 1, 1, 2))]
         if len(rows) > 1:
             rows = [self.flatten(x) for x in rows]
@@ -32,9 +54,7 @@ class Network:
             dtype = onnx.TensorProto.INT64 if name.startswith("ArgMax") else onnx.TensorProto.FLOAT
             return helper.make_tensor_value_info(name, dtype, [self.batch, *self.shapes[name]])
 
-        inputs, outputs = ([declared(name) for name in names] for names in (self.inputs, self.outputs))
-        graph = helper.make_graph(self.nodes, "random", inputs, outputs, self.constants)
-        return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 18)])
+        return self.between(list(map(declared, self.inputs)), list(map(declared, self.outputs)))
 
     def samples(self, count):
         """Signed, rectified with exact zeros, or whole numbers, on which sums tie."""
@@ -48,14 +68,8 @@ class Network:
         return self.rng.random() < probability
 
     def add(self, op, *inputs, shape=None, **attributes):
-        names = []
-        for operand in inputs:
-            if not isinstance(operand, str):
-                self.constants.append(numpy_helper.from_array(np.asarray(operand), f"w{len(self.constants)}"))
-            names.append(operand if isinstance(operand, str) else self.constants[-1].name)
-        name = f"{op}{len(self.nodes)}"
-        self.nodes.append(helper.make_node(op, names, [name], **attributes))
-        self.shapes[name] = self.shapes[names[0]] if shape is None else shape
+        name = self.append(op, *inputs, **attributes)
+        self.shapes[name] = self.shapes[inputs[0]] if shape is None else shape
         return name
 
     def branch(self):

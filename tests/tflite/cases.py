@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from plain_steps import OPERATIONS
 from support import floats, random_inputs, random_layer
 
 from mamdeploy.ops import Quantization
@@ -167,10 +168,10 @@ def binary_layers(draft, x_type, y_type):
 
 def pools(draft):
     for dtype in ("float32", "uint8", "sign") * 2:
-        x, window = draft.random(dtype, draft.pick(1, 2), 7, 8, 3), draft.window()
+        x, window = draft.random(dtype, draft.pick(1, 2), 7, 8, 3), draft.window(pool=True)
         draft.output(draft.step(steps.MaxPool, x, pooled(x.values, window), window=window))
     for counts_pads in (False, True) * 3:
-        x, window = draft.random("float32", 1, 7, 8, draft.pick(1, 3)), draft.window()
+        x, window = draft.random("float32", 1, 7, 8, draft.pick(1, 3)), draft.window(pool=True)
         y = sum(taps(window, x.values, 0)) / sum(taps(window, np.ones_like(x.values), counts_pads))
         draft.output(draft.step(steps.AveragePool, x, y, window=window, counts_pads=counts_pads, quantization=None))
 
@@ -179,7 +180,7 @@ def int8_pools_and_sums(draft):
     for channels in (1, 3, 4):
         x, window, quantization = (
             draft.random("uint8", 1, 7, 8, channels),
-            draft.window(),
+            draft.window(pool=True),
             draft.quantization(1, -3, -1),
         )
         y = requantized(sum(taps(window, x.values - float(quantization.x_zero), 0)), quantization)
@@ -198,8 +199,7 @@ def int8_pools_and_sums(draft):
 
 
 def arithmetic(draft):
-    functions = dict(add=np.add, sub=np.subtract, mul=np.multiply, div=np.divide, max=np.maximum, min=np.minimum)
-    for kind, function in functions.items():
+    for kind, function in OPERATIONS.items():
         rank, relu = draft.pick(1, 2, 3, 4), draft.pick(False, True)
         x, other = (draft.random("float32", *[draft.pick(1, n, n) for n in (2, 3, 4, 5)[:rank]]) for _ in range(2))
         data = floats(draft.rng, *x.tensor.shape)

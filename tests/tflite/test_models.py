@@ -6,14 +6,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from support import first_output
+from writers.plans import plan_of
 
 import mamdeploy
 from mamdeploy.files import packaged
-from mamdeploy.recognize import load_model, recognize
-from mamdeploy.writers.plan import make_plan
 from mamdeploy.writers.tflite import write_tflite
 
-MAM = [f"mam_{name}" for name in ("amax", "einsum", "maxdim", "maxonly", "negmax", "splits")]
+MAM = [f"mam_{name}" for name in ("amax", "einsum", "maxdim", "maxonly", "negmax", "splits", "transformer_block")]
 BINARY = ["TFC_1W1A", "finn_tfc_w1a1_multithreshold", "gtsrb_48", "hepbnn_fashion", "hls4ml_bnn_fc_1layer"]
 
 
@@ -21,9 +20,7 @@ BINARY = ["TFC_1W1A", "finn_tfc_w1a1_multithreshold", "gtsrb_48", "hepbnn_fashio
 def written(tmp_path_factory):
     @functools.cache
     def write(source):
-        model, path = load_model(source), tmp_path_factory.mktemp("models") / "model.tflite"
-        recognize(model)
-        plan = make_plan(model)
+        plan, path = plan_of(source), tmp_path_factory.mktemp("models") / "model.tflite"
         return path, write_tflite(plan, path), plan.inputs[0].shape
 
     return write

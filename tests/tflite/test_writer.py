@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from support import random_layer
 from tflite.cases import Draft, convolved, random_draft, requantized
+from writers.composites import assert_close, composites
 
 from mamdeploy.errors import ModelError
 from mamdeploy.ops import Layer, Quantization
@@ -81,6 +82,12 @@ def test_a_residual_network_stays_in_int8(path, run):
     facts = write_tflite(draft.plan(), path)
     assert (facts.exact, facts.operators) == (False, ["ADD", "CONV_2D", "QUANTIZE"])
     assert np.abs(np.int32(run(path, facts, [first.values])[0]) - x.values).max() <= 2
+
+
+def test_ops_that_are_spelled_in_other_steps(path, run, rng):
+    plan, inputs, expected = composites(rng)
+    results = run(path, write_tflite(plan, path), [x[None] for x in inputs], len(expected))
+    assert_close(plan, [y[0] for y in results], expected)
 
 
 def test_layers_between_signs_never_become_float(path):

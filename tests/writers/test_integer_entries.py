@@ -8,11 +8,12 @@ import onnx_ir as ir
 import pytest
 from mcu_support import run_plan
 from support import first_output, floats, parse
+from writers.plans import plan_of
 
 import mamdeploy
 from mamdeploy.compress.batch_norms import absorb_batch_norms
-from mamdeploy.recognize import load_model, recognize
-from mamdeploy.writers.plan import integer_obstacle, integer_plan, make_plan, steps
+from mamdeploy.recognize import load_model
+from mamdeploy.writers.plan import integer_obstacle, integer_plan, steps
 
 GRIDS = dict(s=np.float32(0.031), z=np.uint8(120), t=np.float32(0.0173), u=np.uint8(99), i=np.int8(-20))
 CHANNELS = dict(rows=np.float32([[0.5], [-1.25], [2]]), columns=np.linspace(0.1, 1, 16, dtype="f4"))
@@ -22,6 +23,7 @@ CHAINS = [
     "f = Tanh (d)",
     "g = Sigmoid (d)  f = Mul (d, g)",
     "f = HardSwish (d)",
+    "a = Elu (d)  f = Erf (a)",
     "f = Clip (d, s, t)",
     "f = PRelu (d, rows)",
     "a = Sub (columns, d)  f = Pow (a, two)",
@@ -31,11 +33,6 @@ CHAINS = [
     "a = Abs (d)  b = Mul (a, rows)  f = MaxPool <kernel_shape = [2]> (b)",
     "f = Gather <axis = 2> (d, last)",
 ]
-
-
-def plan_of(model):
-    recognize(model := load_model(model))
-    return make_plan(model)
 
 
 def works_on_floats(plan):
@@ -161,6 +158,46 @@ def test_last_steps_are_done_in_integers(rng, tmp_path):
         for y, actual, real in zip(plan.outputs, result.outputs, expected, strict=True):
             grid = plan.grids[y]
             np.testing.assert_allclose((actual - float(grid.zero)) * grid.scale, real, 1e-6, grid.scale, err_msg=y.name)
+
+
+def between_quantizers(outputs, nodes):
+    graph = (
+        f"g (float[8, 12] x) => ({outputs}) {{ q = QuantizeLinear (x, s, i) d = DequantizeLinear (q, s, i) {nodes} }}"
+    )
+    return parse(graph, fine=np.float32(1 / 256), coarse=np.float32(1 / 127), **GRIDS)
+
+
+def test_a_quantised_softmax_is_within_one_of_its_own_steps(rng):
+    ends = """p = Softmax (d)  a = QuantizeLinear (p, fine)  y0 = DequantizeLinear (a, fine)
+        b = QuantizeLinear (p, coarse, i)  y1 = DequantizeLinear (b, coarse, i)"""
+    model = between_quantizers("float[8, 12] y0, float[8, 12] y1", ends)
+    plan, q = integer_plan(plan_of(model), 1), rng.integers(-128, 128, (8, 12), np.int8)
+    assert not plan.omitted and not works_on_floats(plan)
+    # One row is nearly certain, and so saturates.
+    q[0], q[0, 0] = -128, 127
+    expected = mamdeploy.session(model).run(None, {"x": (np.float32(q) - GRIDS["i"]) * GRIDS["s"]})
+    for y, actual, real in zip(plan.outputs, run_plan(plan, [[q]], "host")[0].outputs, expected, strict=True):
+        errors = np.abs(actual - np.rint(real / plan.grids[y].scale + plan.grids[y].zero))
+        assert errors.max() <= 1 and errors.mean() < 0.2, y.name
+
+
+@pytest.mark.parametrize(
+    ("nodes", "has_entry"),
+    [
+        ("f = Mul (r, t)", True),
+        ("f = Relu (r)", True),
+        ("f = Softmax (r)", True),
+        ("f = Clip (r, , t)", False),
+        ("f = Sigmoid (r)", False),
+        ("a = Tanh (r)  f = Mul (a, t)", False),
+        ("a = Softmax (r)  f = QuantizeLinear (a, fine)", False),
+        ("a = Softmax (r)  b = QuantizeLinear (a, fine)  f = DequantizeLinear (b, fine)", False),
+    ],
+)
+def test_no_argmax_in_integers_that_tie_elsewhere_than_the_floats(nodes, has_entry):
+    scores = "u8 = QuantizeLinear (d, s, z)  r = DequantizeLinear (u8, s, z)"
+    model = between_quantizers("int64[8, 1] y", f"{scores}  {nodes}  y = ArgMax <axis = 1> (f)")
+    assert (integer_plan(plan_of(model), 1) is not None) == has_entry
 
 
 def test_the_obstacle_is_named(rng, tmp_path):

@@ -6,42 +6,37 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
-from onnx import helper, numpy_helper
-from support import first_output, floats, parse
+from mcu_support import run_plan
+from onnx import helper
+from robustness.networks import Nodes
+from support import floats, parse, spelled_mam
+from writers.composites import assert_close, composites
+from writers.plans import plan_of
 
 import mamdeploy
 from mamdeploy.errors import ModelError, UsageError
 from mamdeploy.recognize import load_model, recognize
 from mamdeploy.runtime.compare import differing
-from mamdeploy.writers.plan import integer_plan, make_plan, steps
+from mamdeploy.writers import write_onnx
+from mamdeploy.writers.plan import integer_plan, steps
 from mamdeploy.writers.plan.rounding import exact_outputs
 
 
-class Chains:
-    """Random ops on `x`; onnxruntime's own inference tells each result's shape."""
+class Chains(Nodes):
+    """Random ops on `x`; onnx's own inference tells each result's shape."""
 
     def __init__(self, rng, shape):
-        self.rng, self.nodes, self.constants, self.outputs = rng, [], [], []
-        self.input = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, shape)
-        self.shapes = {"x": tuple(shape)}
+        super().__init__()
+        self.rng, self.shapes = rng, {"x": tuple(shape)}
 
-    def model(self):
-        outputs = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in self.outputs]
-        graph = helper.make_graph(self.nodes, "chains", [self.input], outputs, self.constants)
-        model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 18)])
-        return onnx.shape_inference.infer_shapes(model, strict_mode=True)
+    def model(self, outputs):
+        x = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, self.shapes["x"])
+        results = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in outputs]
+        return onnx.shape_inference.infer_shapes(self.between([x], results), strict_mode=True)
 
     def add(self, op, *inputs, **attributes):
-        names = []
-        for operand in inputs:
-            if not isinstance(operand, str):
-                self.constants.append(numpy_helper.from_array(np.asarray(operand), f"c{len(self.constants)}"))
-            names.append(operand if isinstance(operand, str) else self.constants[-1].name)
-        name = f"v{len(self.nodes)}"
-        self.nodes.append(helper.make_node(op, names, [name], **attributes))
-        self.outputs.append(name)
-        self.shapes[name] = tuple(ir.from_proto(self.model().graph.output[-1]).shape.numpy())
-        self.outputs.pop()
+        name = self.append(op, *inputs, **attributes)
+        self.shapes[name] = tuple(ir.from_proto(self.model([name]).graph.output[0]).shape.numpy())
         return name
 
     def window(self, x):
@@ -95,13 +90,13 @@ class Chains:
 
 def random_chains(seed):
     rng = np.random.default_rng(seed)
-    chains = Chains(rng, [(1, 3, 6, 5), (1, 2, 9), (2, 2, 4, 5)][seed % 3])
+    chains, outputs = Chains(rng, [(1, 3, 6, 5), (1, 2, 9), (2, 2, 4, 5)][seed % 3]), []
     for _ in range(8):
         x = "x"
         for _ in range(5):
             x = chains.step(x)
-        chains.outputs.append(x)
-    return chains.model(), floats(rng, *chains.shapes["x"])
+        outputs.append(x)
+    return chains.model(outputs), floats(rng, *chains.shapes["x"])
 
 
 @pytest.mark.parametrize("output", ["folder/", "model.tflite"])
@@ -112,12 +107,6 @@ def test_random_chains_of_ops(seed, output, tmp_path):
     actual, session = mamdeploy.run(tmp_path / output, x).outputs, mamdeploy.session(model)
     for name, expected in zip(actual, session.run(None, {"x": x}), strict=True):
         assert not differing(expected, actual[name]).any(), name
-
-
-def plan_of(model):
-    model = load_model(model)
-    recognize(model)
-    return make_plan(model)
 
 
 def kinds(plan):
@@ -133,19 +122,22 @@ def test_a_flattened_image_moves_the_weights_and_not_the_pixels(rng):
     ]
 
 
-@pytest.mark.parametrize("ceil_mode", [0, 1])
-def test_pools_round_their_size_as_onnx_does(ceil_mode, rng, tmp_path):
-    pools = (
-        f"{name} = {op} <kernel_shape = [3, 2], strides = [2, 2], ceil_mode = {ceil_mode}> (x)"
-        for name, op in (("a", "MaxPool"), ("b", "AveragePool"))
-    )
-    model, x = (
-        parse(f"g (float[1, 2, 6, 7] x) => (float[] y) {{ {' '.join(pools)} y = Add (a, b) }}"),
-        floats(rng, 1, 2, 6, 7),
-    )
-    actual = mamdeploy.run(model, x, target="host").outputs["y"]
-    assert actual.shape == (1, 2, 2 + ceil_mode, 3 + ceil_mode)
-    assert not differing(first_output(mamdeploy.session(model), x), actual).any()
+def test_pools_round_their_size_as_onnx_does(rng):
+    window = "kernel_shape = [3, 2], strides = [2, 2]"
+    graph = f"""g (float[1, 2, 6, 7] x) => (float[] a, float[] b, float[] c, float[] d, float[] e) {{
+        a = MaxPool <{window}> (x)  b = AveragePool <{window}> (x)
+        c = MaxPool <{window}, ceil_mode = 1> (x)  d = AveragePool <{window}, ceil_mode = 1> (x)
+        e = AveragePool <{window}, ceil_mode = 1, count_include_pad = 1, auto_pad = "SAME_UPPER"> (x) }}"""
+    model, x = parse(graph), floats(rng, 1, 2, 6, 7)
+    results = run_plan(plan_of(model), [[x]], "host")[0].outputs
+    assert [y.shape[2:] for y in results] == [(2, 3)] * 2 + [(3, 4)] * 3
+    for expected, actual in zip(mamdeploy.session(model).run(None, {"x": x}), results, strict=True):
+        assert not differing(expected, actual).any()
+
+
+def test_ops_that_are_spelled_in_other_steps(rng):
+    plan, inputs, expected = composites(rng)
+    assert_close(plan, run_plan(plan, [inputs], "host")[0].outputs, expected)
 
 
 def test_scaling_before_a_sign_becomes_its_exact_threshold():
@@ -174,6 +166,13 @@ def test_errors_name_the_node_and_the_remedy():
         plan_of(parse("g (float[1, 4] x) => (float[1, 4] y) { y = Cos (x) }"))
     with pytest.raises(UsageError, match="--shape x=1x"):
         plan_of(parse("g (float[batch, n] x) => (float[batch, n] y) { y = Relu (x) }"))
+
+
+def test_a_portable_file_is_sent_back_to_its_source(rng, tmp_path):
+    recognize(model := load_model(spelled_mam(floats(rng, 3, 4), floats(rng, 3))))
+    write_onnx(model, path := tmp_path / "portable.onnx", portable=True)
+    with pytest.raises(ModelError, match="portable file, export its source or the `--format onnx` file"):
+        mamdeploy.export(path, f"{tmp_path}/net/")
 
 
 def test_dense_layers_stay_integer_through_sums_and_reshapes(rng, tmp_path):

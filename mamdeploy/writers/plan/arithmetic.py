@@ -80,14 +80,6 @@ def power(draft: Draft, node: ir.Node) -> View:
     return combined(draft, "mul", view, view)
 
 
-def parametric_relu(draft: Draft, node: ir.Node) -> View:
-    view, slope = draft.view(node.inputs[0], "float32"), draft.required(node, 1, "slope")
-    if slope.size == 1:
-        return draft.mapped(view, steps.Activation, "float32", "leaky_relu", slope.item())
-    below, above = (draft.mapped(view, steps.Clip, "float32", *ends) for ends in ((-math.inf, 0.0), (0.0, math.inf)))
-    return combined(draft, "add", combined(draft, "mul", below, slope), above)
-
-
 def batch_norm_terms(draft: Draft, node: ir.Node) -> tuple[Array, Array]:
     """Each channel's gain and shift."""
     if node.attributes.get_int("training_mode"):
@@ -110,14 +102,6 @@ def activation(draft: Draft, node: ir.Node) -> View:
     if node.op_type == "LeakyRelu":
         return draft.mapped(view, steps.Activation, "float32", "leaky_relu", node.attributes.get_float("alpha", 0.01))
     return draft.mapped(view, steps.Activation, "float32", _ACTIVATIONS[node.op_type])
-
-
-def hard_sigmoid(draft: Draft, node: ir.Node) -> View:
-    view, is_swish = draft.view(node.inputs[0], "float32"), node.op_type == "HardSwish"
-    alpha, beta = 1 / 6 if is_swish else node.attributes.get_float("alpha", 0.2), node.attributes.get_float("beta", 0.5)
-    line = combined(draft, "add", combined(draft, "mul", view, np.array(alpha, "f4")), np.array(beta, "f4"))
-    gate = draft.mapped(line, steps.Clip, "float32", 0.0, 1.0)
-    return combined(draft, "mul", view, gate) if is_swish else gate
 
 
 def clip(draft: Draft, node: ir.Node) -> View:
@@ -240,7 +224,6 @@ RULES = {
     **dict.fromkeys(_ELEMENTWISE, elementwise),
     **dict.fromkeys([*_ACTIVATIONS, "LeakyRelu"], activation),
     **dict.fromkeys(_REDUCTIONS, reduce),
-    **dict.fromkeys(["HardSigmoid", "HardSwish"], hard_sigmoid),
     **dict.fromkeys(["Clip", "Relu"], clip),
     **dict.fromkeys(["LogSoftmax", "Softmax"], softmax),
     "ArgMax": arg_max,
@@ -249,7 +232,6 @@ RULES = {
     "DequantizeLinear": dequantize,
     "Neg": negate,
     "Pow": power,
-    "PRelu": parametric_relu,
     "QuantizeLinear": quantize,
     "TopK": top_k,
 }

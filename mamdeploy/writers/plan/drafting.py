@@ -23,7 +23,9 @@ _ARITHMETIC: dict[str, np.ufunc] = {"add": np.add, "sub": np.subtract, "mul": np
 
 
 class Draft:
-    def __init__(self) -> None:
+    def __init__(self, remedy: str) -> None:
+        # What a refusal advises.
+        self.remedy = remedy
         self.producers: dict[Tensor, Step] = {}
         self.values: dict[ir.Value, View | Array] = {}
         # The node that is being lowered, its steps' name, and the nodes that an earlier one took in.
@@ -34,7 +36,7 @@ class Draft:
 
     def refuse(self, reason: str) -> NoReturn:
         what = describe(self.node) if self.node else f"output {self.name!r}"
-        raise ModelError(f"{what} cannot be written as C or TFLite: {reason}; ONNX files can hold it")
+        raise ModelError(f"{what} cannot be written as C or TFLite: {reason}; {self.remedy}")
 
     def check_size(self, shape: Sequence[int]) -> None:
         if min(shape, default=1) < 1 or math.prod(shape) > MOST_ELEMENTS:

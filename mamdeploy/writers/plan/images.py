@@ -160,7 +160,8 @@ def average_pool(draft: Draft, node: ir.Node) -> View:
     x = _image(draft, view)
     window = _window(draft, node, x, given["kernel_shape"], pool=True)
     counts_pads = is_int8 or bool(given.get("count_include_pad"))
-    if counts_pads and given.get("ceil_mode") and sum(window.pads) != sum(given.get("pads", ())):
+    rounds_up = given.get("ceil_mode") and not given.get("auto_pad", "").startswith("SAME")
+    if counts_pads and rounds_up and sum(window.pads) != sum(given.get("pads", ())):
         if any(given.get("pads", ())):
             draft.refuse("runtimes disagree on the divisor of ceil_mode with count_include_pad")
         counts_pads = False

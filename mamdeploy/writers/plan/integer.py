@@ -16,7 +16,7 @@ import numpy as np
 from mamdeploy.graph import Array
 from mamdeploy.ops import SparseMatrix
 from mamdeploy.writers.plan import steps
-from mamdeploy.writers.plan.endings import Late, clipped, completed
+from mamdeploy.writers.plan.endings import Late, completed, in_integers
 from mamdeploy.writers.plan.lowering import finished
 from mamdeploy.writers.plan.steps import DType, Grid, Plan, Step, Tensor
 from mamdeploy.writers.plan.tables import with_tables
@@ -212,7 +212,7 @@ class _Conversion:
         elif (line := _line(step)) is not None and line[0].ndim == 0 and line[0] > 0 and not omitted:
             scale = x.grid.scale * float(line[0])
             self.late[step.y] = replace(x, grid=Grid(scale, x.grid.zero - float(line[1]) / scale))
-        elif isinstance(step, steps.ArgMax) and x.tensor.dtype != "int8":
+        elif isinstance(step, steps.ArgMax) and x.tensor.dtype != "int8" and x.same_ties:
             self.same[step.y] = self.add(step, x.tensor, "int64")
         elif isinstance(step, steps.Softmax):
             self.late[step.y] = x.omitting("LogSoftmax" if step.log else "Softmax", step)
@@ -222,7 +222,7 @@ class _Conversion:
             self.late[step.y] = x.omitting("QuantizeLinear", step)
         elif isinstance(step, steps.Recenter):
             self.late[step.y] = x
-        elif isinstance(step, steps.Clip) and (result := clipped(x, step, self.keep)):
+        elif result := in_integers(x, step, self.keep):
             self.late[step.y] = result
         elif result := completed(x, self.keep):
             self.convert_late(step, result)

@@ -12,21 +12,23 @@ import onnx_ir as ir
 from mamdeploy import ops
 from mamdeploy.errors import ModelError, UsageError
 from mamdeploy.graph import TensorSpec, describe, format_shape, layer_name, node_name
-from mamdeploy.writers.plan import arithmetic, images, layers, movement, steps
+from mamdeploy.writers.plan import arithmetic, composites, images, layers, movement, steps
 from mamdeploy.writers.plan.drafting import MOST_ELEMENTS, Draft, Rule
 from mamdeploy.writers.plan.steps import DType, Plan, Step, Tensor
 from mamdeploy.writers.plan.tables import with_tables
 from mamdeploy.writers.plan.views import View
 
 _RULES: Mapping[str, Mapping[str, Rule]] = {
-    "": {**arithmetic.RULES, **images.RULES, **layers.RULES, **movement.RULES},
+    "": {**arithmetic.RULES, **composites.RULES, **images.RULES, **layers.RULES, **movement.RULES},
     ops.DOMAIN: {**arithmetic.OWN_RULES, **images.OWN_RULES, **layers.OWN_RULES},
 }
+# Worked out while planning, where all their inputs are known.
+_FOLDED = {*_RULES[""], "ConstantOfShape", "Equal", "Expand", "Range", "Sqrt", "Where"}
 
 
 def make_plan(model: ir.Model, shapes: Mapping[str, Sequence[int]] | None = None) -> Plan:
     """The plan for inputs of these shapes. Without one, an input's dynamic first axis is 1."""
-    draft, graph = Draft(), model.graph
+    draft, graph = Draft(_remedy(model)), model.graph
     inputs = [_input(TensorSpec.of(value), shapes or {}) for value in graph.inputs]
     draft.values.update(zip(graph.inputs, map(View.of, inputs), strict=True))
     placed = {layer.nodes[0]: layer for layer in ops.find_layers(model)}
@@ -45,6 +47,13 @@ def make_plan(model: ir.Model, shapes: Mapping[str, Sequence[int]] | None = None
     draft.node = None
     results = [_result(draft, value) for value in graph.outputs]
     return finished(inputs, results, with_tables(draft.producers.values(), ("uint8", "int8")))
+
+
+def _remedy(model: ir.Model) -> str:
+    # A portable file spells our layers out in ops that no step expresses, and has no mark but its producer.
+    if model.producer_name == "mamdeploy":
+        return "if this is a portable file, export its source or the `--format onnx` file instead; otherwise write ONNX"
+    return "ONNX files can hold it"
 
 
 def _input(spec: TensorSpec, shapes: Mapping[str, Sequence[int]]) -> Tensor:
@@ -81,7 +90,7 @@ def _name(node: ir.Node) -> str:
 
 def _lower(draft: Draft, node: ir.Node, opset: int) -> None:
     arrays = {str(value.name): draft.known(value) for value in node.inputs if value}
-    if node.domain == "" and arrays and all(array is not None for array in arrays.values()) and _is_pure(node):
+    if node.domain == "" and node.op_type in _FOLDED and arrays and all(a is not None for a in arrays.values()):
         from onnx.reference import ReferenceEvaluator
 
         evaluator = ReferenceEvaluator(ir.serde.serialize_node(node), opsets={"": opset})
@@ -96,17 +105,6 @@ def _lower(draft: Draft, node: ir.Node, opset: int) -> None:
         if any(value.uses() or value.is_graph_output() for value in node.outputs[1:]):
             draft.refuse("only its first output is supported")
         draft.values[node.outputs[0]] = result
-
-
-def _is_pure(node: ir.Node) -> bool:
-    return node.op_type in _RULES[""] or node.op_type in (
-        "ConstantOfShape",
-        "Equal",
-        "Expand",
-        "Range",
-        "Sqrt",
-        "Where",
-    )
 
 
 def _result(draft: Draft, value: ir.Value) -> tuple[str, Tensor]:

@@ -104,14 +104,14 @@ class BinaryConvolution(Step):
 
 @dataclass(frozen=True, eq=False)
 class MaxPool(Step):
-    """Of rank 4, on float32, uint8 or signs. Padding never wins, and every window holds a pixel."""
+    """Of rank 4, on float32, uint8 or signs, never dilated. Padding never wins, and every window holds a pixel."""
 
     window: Window
 
 
 @dataclass(frozen=True, eq=False)
 class AveragePool(Step):
-    """Of rank 4. In uint8, the accumulator is the window's sum, and the one `scale` includes the division."""
+    """Of rank 4, never dilated. In uint8, the accumulator is the window's sum, and the one `scale` also divides it."""
 
     window: Window
     # Whether padding, a real 0, counts in the divisor. Always so in uint8.

@@ -11,6 +11,7 @@ from mamdeploy.ops import Quantization
 from mamdeploy.ops.binary_windows import Window
 from mamdeploy.ops.fully_connected import accumulator_reach
 from mamdeploy.writers.plan import steps
+from mamdeploy.writers.plan.images import slid
 from mamdeploy.writers.tflite import integers, windows
 from mamdeploy.writers.tflite.graph import Graph, Scaling, Value, chunks
 from mamdeploy.writers.tflite.schema import NONE, RELU, SAME
@@ -51,7 +52,7 @@ def weighted_sums(
     if window is None:
         result = Value(x.dtype, (x.shape[0], filters), y)
         return graph.emit("FULLY_CONNECTED", [x, *constants], result, activation=activation)
-    result = Value(x.dtype, windows.output_shape(x, window, filters), y)
+    result = Value(x.dtype, slid(window, x.shape, filters), y)
     x, options = windows.slide(graph, x, window)
     options |= {"activation": activation, "dilation_h": window.dilations[0], "dilation_w": window.dilations[1]}
     if is_depthwise:
@@ -102,10 +103,9 @@ def average_pool(graph: Graph, x: Value, step: steps.AveragePool, y: Scaling | N
     ones, no_bias = np.ones((channels, *window.shape, 1), np.int8), np.zeros(channels, np.int32)
     if step.quantization:
         return quantized_sums(graph, x, ones, no_bias, window, step.quantization, False, y)
-    if window.dilations == (1, 1):
-        if step.counts_pads or not any(window.pads):
-            return windows.pool(graph, "AVERAGE_POOL_2D", windows.pad(graph, x, window), replace(window, pads=(0,) * 4))
-        if windows.builtin_padding(x, window) == SAME:
-            return windows.pool(graph, "AVERAGE_POOL_2D", x, window)
-    counts = np.sum(list(window.taps(np.ones((1, *x.shape[1:3], 1)), step.counts_pads)), axis=0)
+    if step.counts_pads or not any(window.pads):
+        return windows.pool(graph, "AVERAGE_POOL_2D", windows.pad(graph, x, window), replace(window, pads=(0,) * 4))
+    if windows.builtin_padding(x, window) == SAME:
+        return windows.pool(graph, "AVERAGE_POOL_2D", x, window)
+    counts = sum(window.taps(np.ones((1, *x.shape[1:3], 1)), 0))
     return graph.combine("DIV", float_sums(graph, x, ones, window), counts)

@@ -5,13 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from mamdeploy.ops.binary_windows import Window
+from mamdeploy.writers.plan.images import slid
 from mamdeploy.writers.tflite.graph import Graph, Value
 from mamdeploy.writers.tflite.schema import SAME, VALID
-
-
-def output_shape(x: Value, window: Window, channels: int) -> tuple[int, ...]:
-    height, width = (window.output_size(axis, x.shape[axis + 1]) or 0 for axis in (0, 1))
-    return x.shape[0], height, width, channels
 
 
 def builtin_padding(x: Value, window: Window) -> int | None:
@@ -48,7 +44,7 @@ def slide(graph: Graph, x: Value, window: Window, fill: float | None = None) -> 
 
 
 def pool(graph: Graph, kind: str, x: Value, window: Window, fill: float | None = None) -> Value:
-    shape = output_shape(x, window, x.shape[3])
+    shape = slid(window, x.shape)
     x, options = slide(graph, x, window, fill)
     return graph.apply(kind, x, shape=shape, height=window.shape[0], width=window.shape[1], **options)
 
@@ -57,14 +53,4 @@ def max_pool(graph: Graph, x: Value, window: Window) -> Value:
     if window == Window():
         return x
     lowest = float(np.iinfo(np.int8).min if x.dtype == "int8" else np.finfo(np.float32).min)
-    if window.dilations == (1, 1):
-        return pool(graph, "MAX_POOL_2D", x, window, lowest)
-    shape, x = output_shape(x, window, x.shape[3]), pad(graph, x, window, lowest)
-    for axis, (size, stride, dilation) in enumerate(
-        zip(window.shape, window.strides, window.dilations, strict=True), 1
-    ):
-        largest = graph.slice(x, axis, 0, shape[axis], stride)
-        for tap in range(1, size):
-            largest = graph.combine("MAXIMUM", largest, graph.slice(x, axis, tap * dilation, shape[axis], stride))
-        x = largest
-    return x
+    return pool(graph, "MAX_POOL_2D", x, window, lowest)
