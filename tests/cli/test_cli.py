@@ -14,9 +14,9 @@ from mamdeploy.cli import main
 @pytest.fixture(autouse=True)
 def folder(rng, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    weight = floats(rng, 40, 9)
-    content = saved(spelled_mam(weight, floats(rng, 40)), Path("m.onnx")).read_bytes()
-    saved(spelled_mam(weight, floats(rng, 40)), "other.onnx")
+    weight, bias = floats(rng, 40, 9), floats(rng, 40)
+    content = saved(spelled_mam(weight, bias), Path("m.onnx")).read_bytes()
+    saved(spelled_mam(weight, bias + 0.01), "other.onnx")
     Path("empty.onnx").touch()
     Path("cut.onnx").write_bytes(content[: len(content) // 2])
     Path("text.onnx").write_text("hello, world")
@@ -42,7 +42,7 @@ def invoke(command):
         ("export m.onnx -o out --format portable --data good.npz", "on 5 real samples", "after"),
         ("inspect m.onnx", "Input x: float32 [batch, 9]", "layers"),
         ("validate m.onnx m.onnx", "Passed on 48 generated samples", "passed"),
-        ("validate m.onnx other.onnx --max-error 10", "is within 10", "comparison"),
+        ("validate m.onnx other.onnx --max-error 0.1", "is within 0.1", "comparison"),
         ("run m.onnx --data good.npz -o y.npz", "y [5, 40]", "outputs"),
         ("benchmark m.onnx --batch 2 --seconds 0.01", "Peak memory", "results"),
         ("zoo", "zoo:fashion-mam", "models"),
