@@ -14,7 +14,6 @@ from mamdeploy.api.c_export import Budget, CReport, export_c
 from mamdeploy.api.conformance import plan_for
 from mamdeploy.api.devices import Placement
 from mamdeploy.api.drafts import Footprint
-from mamdeploy.api.dynamic import compress_any
 from mamdeploy.api.image_export import ImageExport, ImagesReport
 from mamdeploy.api.inspection import LayerSummary, measure_outside, summarize_layers
 from mamdeploy.api.onnx_export import Job, Written
@@ -22,7 +21,7 @@ from mamdeploy.api.outside import Outside
 from mamdeploy.api.sources import CHECKED_SAMPLES, ModelSource, Source, data_files
 from mamdeploy.api.tflite_export import TfliteReport, export_tflite, tflite_latency
 from mamdeploy.api.tflite_source import SourceCheck
-from mamdeploy.compress import Compression, Metric, Probe, Progress, Settings, parse_share
+from mamdeploy.compress import Compression, Metric, Probe, Progress, Settings, compress, parse_share
 from mamdeploy.data import DataSource
 from mamdeploy.errors import UsageError
 from mamdeploy.extras import needs_extra
@@ -30,6 +29,7 @@ from mamdeploy.files import staged
 from mamdeploy.folders import staged_folder
 from mamdeploy.images.preprocessing import Preprocessing
 from mamdeploy.recognize import Skipped, recognize
+from mamdeploy.recognize.dynamic import note_unpacked_layers
 from mamdeploy.recognize.reading import STATE_DICT_RECIPE
 from mamdeploy.runtime.compare import Comparison
 from mamdeploy.runtime.generate import Shapes
@@ -119,7 +119,7 @@ def export(
         if source.tflite:
             source.tflite.check(samples)
         skipped = recognize(source.model)
-        graph, compression, samples = compress_any(source.model, settings, Probe(drafts.load, progress), samples)
+        graph, compression, samples = compress(source.model, settings, Probe(drafts.load, progress), samples)
         job = Job(replace(source, model=graph), samples, settings.lossless)
         choose_storage(graph)
         # Graphs are cyclic, so the weights that were replaced would outlive the sessions that open next.
@@ -146,7 +146,7 @@ def export(
         after=written.after,
         kernel=instruction_set() if format == "onnx" and ops.custom_nodes(graph) else None,
         layers=summarize_layers(graph),
-        not_recognized=skipped,
+        not_recognized=[*skipped, *note_unpacked_layers(graph)],
         compression=compression,
         verification=written.verification,
         c=c,

@@ -12,6 +12,7 @@ from mamdeploy.api import drafts
 from mamdeploy.api.plotting import check_plot, save_plot
 from mamdeploy.api.sources import ModelSource, Source, data_files
 from mamdeploy.compress import Compressor, Probe, Progress, Settings, parse_share, split_samples
+from mamdeploy.compress.calibration import runnable
 from mamdeploy.compress.settings import GENERAL_SCORES
 from mamdeploy.data import DataSource, Samples
 from mamdeploy.errors import UsageError
@@ -87,9 +88,8 @@ def sweep(
         draft = None if plot is None else stack.enter_context(staged(Path(plot), [*source.files, *data_files(data)]))
         recognize(source.model)
         reference, points, accuracy = drafts.load(source.model), [], None
-        for name, share, kept, pruned in _models(
-            source.model, plans, shares, Probe(drafts.load, progress), calibration
-        ):
+        held_out, probe = runnable(reference, held_out), Probe(drafts.load, progress)
+        for name, share, kept, pruned in _models(source.model, plans, shares, probe, calibration):
             with temporary_path() as path:
                 choose_storage(pruned)
                 write_onnx(pruned, path)

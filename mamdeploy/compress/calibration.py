@@ -1,4 +1,4 @@
-"""Watching a model's layers while samples stream through it. Layers are named by position in `find_layers`."""
+"""Watching a model's layers while samples stream through it. Layers are named by position in `find_prunable`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from mamdeploy import ops
+from mamdeploy.compress.targets import Prunable, find_prunable
 from mamdeploy.data import Samples
 from mamdeploy.errors import DataError
 from mamdeploy.graph import Array, tidy
@@ -19,9 +19,27 @@ from mamdeploy.runtime.runner import Runner, fixed_batch
 Progress: TypeAlias = Callable[[str, int, int], None]
 
 
-def can_watch(model: ir.Model, placed: ops.PlacedLayer) -> bool:
+def can_watch(model: ir.Model, placed: Prunable) -> bool:
     """A value inside an If or a Loop cannot be made an output."""
     return placed.nodes[0].graph is model.graph
+
+
+def whole_batches(runner: Runner, samples: Samples) -> Samples:
+    """Without those left over by a fixed batch. Too few for one are repeated."""
+    size = (samples.batched and fixed_batch(runner.inputs)) or 1
+    count = max(size, len(samples) - len(samples) % size)
+    return samples.take(slice(count) if count <= len(samples) else np.arange(count) % len(samples))
+
+
+def runnable(runner: Runner, samples: Samples) -> Samples:
+    """All, unless the model mixes the samples of its fixed batch, as a dynamic quantiser does: then whole batches."""
+    whole = whole_batches(runner, samples)
+    if len(whole) != len(samples):
+        try:
+            runner.run(samples.take(slice(len(whole), None)) if len(whole) < len(samples) else samples)
+        except DataError:
+            return whole
+    return samples
 
 
 @dataclass(frozen=True)
@@ -37,7 +55,7 @@ class Probe:
     def inputs(self, model: ir.Model, indices: Sequence[int]) -> Runner:
         """A runner whose outputs are the inputs of these layers."""
         copy = model.clone()
-        layers = ops.find_layers(copy)
+        layers = find_prunable(copy)
         return self._watching(copy, [layers[index].x for index in indices])
 
     def values(self, model: ir.Model, values: Sequence[ir.Value]) -> Runner:
@@ -49,7 +67,7 @@ class Probe:
     def around(self, model: ir.Model, index: int) -> Runner:
         """A runner whose outputs are a layer's input, and its output before any ReLU."""
         copy = model.clone()
-        placed = ops.find_layers(copy)[index]
+        placed = find_prunable(copy)[index]
         last = [node for node in placed.nodes if node.op_type != "Relu"][-1]
         if "relu" in last.attributes:
             last.attributes["relu"] = ir.AttrInt64("relu", 0)
@@ -58,9 +76,7 @@ class Probe:
     def stream(self, runner: Runner, samples: Samples, stage: str | None = None) -> Iterator[list[Array]]:
         """The runner's outputs batch by batch, each as `[rows, channels]`."""
         # Inside a model, the padding of a short batch cannot be told from samples.
-        size = (samples.batched and fixed_batch(runner.inputs)) or 1
-        count, done = max(size, len(samples) - len(samples) % size), 0
-        samples = samples.take(slice(count) if count <= len(samples) else np.arange(count) % len(samples))
+        samples, done = whole_batches(runner, samples), 0
         for batch in samples.batches(runner.batch_size(samples)):
             arrays = [array.reshape(-1, array.shape[-1]) for array in runner.run_once(batch).values()]
             if not all(np.isfinite(array).all() for array in arrays):
@@ -68,7 +84,7 @@ class Probe:
             yield arrays
             done += len(batch)
             if stage:
-                self.report(stage, done, count)
+                self.report(stage, done, len(samples))
 
     def _watching(self, copy: ir.Model, values: Sequence[ir.Value]) -> Runner:
         # Not through Identity nodes, whose removal onnxruntime can get wrong.

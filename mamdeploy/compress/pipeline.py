@@ -16,11 +16,11 @@ from mamdeploy.compress.gemms import split_gemms
 from mamdeploy.compress.gradients import gradient_scores
 from mamdeploy.compress.pruning import prune
 from mamdeploy.compress.quantization import quantize
-from mamdeploy.compress.recovery import recover
+from mamdeploy.compress.recovery import Recovery
 from mamdeploy.compress.requantization import quantize_after_bytes, requantize
 from mamdeploy.compress.scores import Scores, selection_scores
 from mamdeploy.compress.settings import Settings
-from mamdeploy.compress.targets import choose_layers
+from mamdeploy.compress.targets import choose_layers, find_prunable, real_layer, store_pruned
 from mamdeploy.data import Samples
 from mamdeploy.errors import ModelError
 from mamdeploy.graph import tidy
@@ -88,11 +88,10 @@ class Compressor:
         self._scales = dequantize(model, widen_filters=bool(settings.quantize))
         split_gemms(model)
         self.model, self.settings, self.probe, self.samples = model, settings, probe, samples
-        layers = ops.find_layers(model)
-        if int8 := next((placed.name for placed in layers if placed.layer.quantization), None):
+        if int8 := next((placed.name for placed in ops.find_layers(model) if placed.layer.quantization), None):
             raise ModelError(f"layer {int8!r} is int8 inside an If or a Loop; compress the float model instead")
+        layers = find_prunable(model)
         self._targets = choose_layers(model, layers, settings.layers) if settings.prunes else []
-        self.weights = sum(layers[index].layer.neurons * layers[index].layer.inputs for index in self._targets)
         hidden = [layers[index].name for index in self._targets if not can_watch(model, layers[index])]
         self._score = settings.score or ("magnitude" if samples is None or hidden else "selection")
         if self._score == "selection" and hidden:
@@ -102,7 +101,10 @@ class Compressor:
         elif self._score == "gradient" and samples is not None:
             self._scores = gradient_scores(model, self._targets, probe, samples)
         else:
-            self._scores = [Scores(layers[index].layer) for index in self._targets]
+            self._scores = [Scores(real_layer(layers[index])) for index in self._targets]
+        self.weights = sum(scores.layer.neurons * scores.layer.inputs for scores in self._scores)
+        recovers = settings.prunes and settings.recover
+        self._recovery = Recovery(model, probe, samples) if recovers and samples is not None else None
 
     def at(self, share: float | None) -> tuple[ir.Model, Compression]:
         model, pruning = (self.model.clone(), None) if share is None else self._pruned(share)
@@ -120,17 +122,15 @@ class Compressor:
         model, settings = self.model.clone(), self.settings
         groups = [[scores] for scores in self._scores] if settings.per_layer else [self._scores]
         pruned = [layer for group in groups for layer in prune(group, share)]
-        layers, changed, emptied = ops.find_layers(model), [], []
-        for index, layer in zip(self._targets, pruned, strict=True):
-            if layer.nonzero() < layers[index].layer.nonzero():
-                ops.replace_layer(model, layers[index], layer)
-                changed.append(index)
+        layers, changed, emptied = find_prunable(model), set(), []
+        for index, scores, layer in zip(self._targets, self._scores, pruned, strict=True):
+            if layer.nonzero() < scores.layer.nonzero():
+                store_pruned(model, layers[index], layer)
+                changed.add(index)
                 if layer.nonzero() == 0:
                     emptied.append(layers[index].name)
         tidy(model)
-        recovery: dict[str, str] = {}
-        if settings.recover and self.samples is not None:
-            model, recovery = recover(self.model, model, changed, self.probe, self.samples)
+        model, recovery = self._recovery.recover(model, changed) if self._recovery else (model, {})
         names, kept = [layers[index].name for index in self._targets], sum(layer.nonzero() for layer in pruned)
         counts = self.weights, kept, kept / self.weights
         return model, Pruning(names, self._score, settings.per_layer, *counts, emptied, recovery)

@@ -16,6 +16,7 @@ import onnx_ir as ir
 from mamdeploy import ops
 from mamdeploy.compress.calibration import Probe
 from mamdeploy.compress.matrices import Matrix, row_blocks
+from mamdeploy.compress.targets import find_prunable, real_layer
 from mamdeploy.data import Samples
 from mamdeploy.graph import Array
 from mamdeploy.ops import SparseMatrix
@@ -65,8 +66,8 @@ class Scores:
 
 
 def selection_scores(model: ir.Model, indices: Sequence[int], probe: Probe, samples: Samples) -> list[Scores]:
-    layers = ops.find_layers(model)
-    tallies = [_Tally(layers[index].layer) for index in indices]
+    layers = find_prunable(model)
+    tallies = [_Tally(real_layer(layers[index])) for index in indices]
     for batch in probe.stream(probe.inputs(model, indices), samples, "Scoring weights"):
         for tally, x in zip(tallies, batch, strict=True):
             tally.add(x)

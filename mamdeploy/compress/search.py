@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from mamdeploy.compress.calibration import Probe
+from mamdeploy.compress.calibration import Probe, runnable
 from mamdeploy.compress.cleanup import remove_idle_neurons
 from mamdeploy.compress.gemms import split_gemms
 from mamdeploy.compress.pipeline import Compression, Compressor, Search
@@ -59,10 +59,12 @@ def compress(
     if not settings.searches:
         calibration = None if samples.generated else split_samples(samples, 1)[0]
         return *Compressor(model, settings, probe, calibration).at(settings.keep), samples
+    source = probe.load(model)
     if settings.max_drop is not None:
-        _require_accuracy(probe.load(model), samples, classes)
-    calibration, searched, held_out = split_samples(samples, 0.5, 0.25, 0.25)
-    judge = _Judge(model, settings, probe, classes)
+        _require_accuracy(source, samples, classes)
+    calibration, *measuring = split_samples(samples, 0.5, 0.25, 0.25)
+    searched, held_out = (runnable(source, part) for part in measuring)
+    judge = _Judge(source, settings, probe, classes)
     best, compression, value = _sparsest(Compressor(model, settings, probe, calibration), judge, searched)
     search = Search(judge.name, judge.limit, len(searched), value, len(held_out), judge.measure(best, held_out)[0])
     return best, replace(compression, search=search), held_out
@@ -85,8 +87,8 @@ def _require_accuracy(source: Runner, samples: Samples, classes: Classes) -> Non
 
 
 class _Judge:
-    def __init__(self, model: ir.Model, settings: Settings, probe: Probe, classes: Classes) -> None:
-        self._reference, self._probe, self._metric = probe.load(model), probe, settings.metric
+    def __init__(self, source: Runner, settings: Settings, probe: Probe, classes: Classes) -> None:
+        self._reference, self._probe, self._metric = source, probe, settings.metric
         self._classes, self._by_accuracy = classes, settings.max_drop is not None
         self.name = "accuracy drop" if self._by_accuracy else "metric" if self._metric else "relative error"
         self.limit = settings.max_drop or settings.max_error or 0.0

@@ -12,10 +12,10 @@ from mamdeploy.graph import Array
 
 
 class Shuffle:
-    """The samples in a seeded random order, since files are often sorted by class."""
+    """The samples in a seeded random order, since files are often sorted by class. Without a seed, as they are."""
 
-    def __init__(self, samples: Samples, seed: int) -> None:
-        self._order = np.random.default_rng(seed).permutation(len(samples))
+    def __init__(self, samples: Samples, seed: int | None) -> None:
+        self._order = np.arange(len(samples)) if seed is None else np.random.default_rng(seed).permutation(len(samples))
         seen: dict[bytes, int] = {}
         originals = np.array([seen.setdefault(_digest(samples, index), index) for index in range(len(samples))])
         # An input has the place of its first copy in the file, so that frequent ones do not crowd the front.

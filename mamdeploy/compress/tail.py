@@ -15,11 +15,16 @@ import onnx_ir as ir
 from mamdeploy import ops
 from mamdeploy.compress.calibration import can_watch
 from mamdeploy.compress.channels import acts_by_channel
+from mamdeploy.compress.targets import find_prunable
 from mamdeploy.errors import ModelError, UsageError
 from mamdeploy.graph import constant, describe, dims
+from mamdeploy.ops.dynamic_layers import ZERO_INPUTS
 
 _RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
-_WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", "LSTM", "GRU", "RNN", "If", "Loop", "Scan")
+_WEIGHTED = (
+    *("Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", "LSTM", "GRU", "RNN", "If", "Loop", "Scan"),
+    *("ConvInteger", "QLinearConv", "QLinearMatMul"),
+)
 # A tail's layers are handled as dense matrices.
 _MOST_WEIGHTS = 1 << 28
 
@@ -69,7 +74,7 @@ class Tail:
             names = ", ".join(link.placed.name for link in self.links)
             raise UsageError(
                 f"{purpose} reaches only the dense layers that end the model ({names}), and not "
-                f"{ops.find_layers(model)[outside[0]].name!r}; choose among those with --layers"
+                f"{find_prunable(model)[outside[0]].name!r}; choose among those with --layers"
             )
         return [known.index(index) for index in indices]
 
@@ -184,7 +189,7 @@ def _weightless_ending(start: ir.Value) -> set[ir.Value] | None:
     values, nodes, pending = {start}, set[ir.Node](), [start]
     while pending:
         for node in _readers(pending.pop()) - nodes:
-            if _is(node, *_WEIGHTED) or node.domain == ops.DOMAIN:
+            if _is(node, *_WEIGHTED) or node.domain == ops.DOMAIN or (node.domain, node.op_type) in ZERO_INPUTS:
                 return None
             nodes.add(node)
             values.update(node.outputs)

@@ -1,36 +1,55 @@
-"""Which layers to prune."""
+"""The layers that can be pruned, and which of them to prune."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
+from typing import TypeAlias
 
 import onnx_ir as ir
 
 from mamdeploy.errors import ModelError, UsageError
-from mamdeploy.ops import PlacedLayer
-from mamdeploy.ops.dynamic_layers import find_dynamic_layers
+from mamdeploy.ops import Layer, PlacedLayer, find_layers, replace_layer
+from mamdeploy.ops.dynamic_layers import DynamicLayer, find_dynamic_layers, store_real_weights
+
+Prunable: TypeAlias = PlacedLayer | DynamicLayer
 
 
-def choose_layers(model: ir.Model, layers: Sequence[PlacedLayer], patterns: str | Sequence[str]) -> list[int]:
+def find_prunable(model: ir.Model) -> list[Prunable]:
+    """Dynamically quantised layers come last, so that the others have their positions in `find_layers`."""
+    return [*find_layers(model), *find_dynamic_layers(model)]
+
+
+def real_layer(placed: Prunable) -> Layer:
+    return placed.real() if isinstance(placed, DynamicLayer) else placed.layer
+
+
+def store_pruned(model: ir.Model, placed: Prunable, layer: Layer) -> None:
+    """Put `layer`, which is `real_layer(placed)` with fewer weights, in its place."""
+    if isinstance(placed, DynamicLayer):
+        store_real_weights(model, placed, layer.sparse())
+    else:
+        replace_layer(model, placed, layer)
+
+
+def choose_layers(model: ir.Model, layers: Sequence[Prunable], patterns: str | Sequence[str]) -> list[int]:
     """Those that match `patterns`; without any, the MAM layers or, failing those, the hidden dense layers."""
-    if not layers and find_dynamic_layers(model):
-        raise ModelError("its layers are dynamically quantised, so only `export --keep` by magnitude can prune them")
     if not layers:
         raise ModelError("there is nothing to prune: the model has no float32 MAM, Gemm or MatMul layer with weights")
     chosen = matching_layers(layers, patterns)
-    chosen = chosen or {index for index, placed in enumerate(layers) if placed.layer.kind == "mam"}
+    chosen = chosen or {index for index, x in enumerate(layers) if isinstance(x, PlacedLayer) and x.layer.kind == "mam"}
     if not chosen:
         feeding = _reached(model, (placed.nodes[0] for placed in layers), forwards=False)
         chosen = {index for index, placed in enumerate(layers) if placed.nodes[-1] in feeding}
     if not chosen:
         names = ", ".join(placed.name for placed in layers)
         raise ModelError(f"there is nothing to prune: the model has only output layers ({names}); --layers takes those")
-    return sorted(chosen)
+    order = {node: number for number, node in enumerate(model.graph.all_nodes())}
+    return sorted(chosen, key=lambda index: order[layers[index].nodes[0]])
 
 
-def matching_layers(layers: Sequence[PlacedLayer], patterns: str | Sequence[str]) -> set[int]:
+def matching_layers(layers: Sequence[Prunable], patterns: str | Sequence[str]) -> set[int]:
     chosen: set[int] = set()
     for pattern in [patterns] if isinstance(patterns, str) else patterns:
         if not (matches := {index for index, placed in enumerate(layers) if _matches(placed, pattern)}):
@@ -39,13 +58,13 @@ def matching_layers(layers: Sequence[PlacedLayer], patterns: str | Sequence[str]
     return chosen
 
 
-def affected_by(model: ir.Model, layers: Sequence[PlacedLayer], changed: Sequence[int]) -> list[int]:
+def affected_by(model: ir.Model, layers: Sequence[Prunable], changed: set[int]) -> list[int]:
     """The layers `changed`, and those that depend on them."""
     later = _reached(model, (layers[index].nodes[-1] for index in changed), forwards=True)
     return [index for index, placed in enumerate(layers) if index in changed or placed.nodes[0] in later]
 
 
-def _matches(placed: PlacedLayer, pattern: str) -> bool:
+def _matches(placed: Prunable, pattern: str) -> bool:
     return any(name == pattern or fnmatchcase(name, pattern) for name in (placed.name, placed.nodes[0].name) if name)
 
 

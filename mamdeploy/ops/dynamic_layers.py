@@ -19,6 +19,7 @@ import onnx_ir as ir
 
 from mamdeploy.graph import Array, add_constant, constant, dims, layer_name, replace_value, sole_reader
 from mamdeploy.ops.dynamic import DYNAMIC_GEMM, less_zero
+from mamdeploy.ops.layer import Layer
 from mamdeploy.ops.placement import Storage, read_bias, read_sparse_matrix, read_weight
 from mamdeploy.ops.sparse import DENSIFY, MOST_EXPANSION, SparseMatrix, most_expanded
 
@@ -40,22 +41,33 @@ class DynamicLayer:
     scale: Array
     bias: Array
     storage: Storage
-    # The float32 input.
-    x: ir.Value
+    # The node that reads the float32 input: the quantiser, or a product that has its own.
+    entry: ir.Node
     # From the product to the node that gives y.
     nodes: Sequence[ir.Node]
 
+    @property
+    def x(self) -> ir.Value:
+        assert self.entry.inputs[0] is not None
+        return self.entry.inputs[0]
+
     def nonzero(self) -> int:
-        weight = self.weight
-        return int(
-            np.count_nonzero(self.centred().values if isinstance(weight, SparseMatrix) else self.zero != weight.T)
-        )
+        if isinstance(self.weight, SparseMatrix):
+            return int(np.count_nonzero(self.centred().values))
+        return int(np.count_nonzero(self.weight != self.zero[:, None]))
 
     def centred(self) -> SparseMatrix:
         """The weights less their zeros, as int16."""
         if isinstance(self.weight, SparseMatrix):
             return less_zero(self.weight, self.zero)
         return SparseMatrix.from_dense(self.weight.astype(np.int16) - self.zero[:, None])
+
+    def real(self) -> Layer:
+        """The float32 layer that this one stands for."""
+        if isinstance(self.weight, SparseMatrix):
+            centred = self.centred()
+            return Layer("gemm", replace(centred, values=centred.values * self.scale[centred.rows()]), self.bias)
+        return Layer("gemm", (self.weight.astype(np.int16) - self.zero[:, None]) * self.scale[:, None], self.bias)
 
     def shares_weights(self) -> bool:
         weight = self.nodes[0].inputs[1]
@@ -101,6 +113,13 @@ def store_dynamic_layer(model: ir.Model, layer: DynamicLayer, centred: SparseMat
     last.graph.remove(layer.nodes, safe=True)
 
 
+def store_real_weights(model: ir.Model, layer: DynamicLayer, real: SparseMatrix) -> None:
+    """Give the layer these of the weights of `layer.real()`, with the integers that they had."""
+    scale = layer.scale[real.rows()]
+    centred = replace(real, values=np.rint(real.values / np.where(scale == 0, 1, scale)).astype(np.int16))
+    store_dynamic_layer(model, layer, centred, "sparse" if layer.storage == "sparse" else "dense")
+
+
 def _shortest(per_neuron: Array) -> Array:
     return per_neuron[:1] if (per_neuron == per_neuron[0]).all() else per_neuron
 
@@ -118,43 +137,47 @@ def _expandable(centred: SparseMatrix) -> SparseMatrix:
 
 def _read(node: ir.Node) -> DynamicLayer | None:
     if DYNAMIC_GEMM.matches(node):
-        x, scale, zero, bias = (node.inputs[index] for index in (0, 5, 4, 6))
-        return _layer([node], read_sparse_matrix(node, 1), x, scale, zero, bias)
+        zero, scale, bias = node.inputs[4:]
+        return _layer([node], read_sparse_matrix(node, 1), node, scale, zero, bias)
     if (zero_input := ZERO_INPUTS.get((node.domain, node.op_type))) is None:
         return None
     inputs, nodes = [*node.inputs, *[None] * 6], [node]
+    entry: ir.Node | None
     if node.op_type == "DynamicQuantizeMatMul":
-        x, scale = inputs[0], inputs[2]
+        entry, scale = node, inputs[2]
     elif node.op_type == "MatMulIntegerToFloat":
-        x, scale = _quantized(inputs[0], inputs[2], inputs[4]), inputs[3]
+        entry, scale = _quantizer(inputs[0], inputs[2], inputs[4]), inputs[3]
     else:
         cast = sole_reader(node.outputs[0], "Cast")
-        scaling = cast and sole_reader(cast.outputs[0], "Mul")
-        unit = cast and scaling and (value := _other(scaling, cast.outputs[0])) and value.producer()
-        if not (cast and scaling and unit) or (unit.domain, unit.op_type) != ("", "Mul"):
+        if cast is None or (scaling := sole_reader(cast.outputs[0], "Mul")) is None:
+            return None
+        factor = _other(scaling, cast.outputs[0])
+        unit = factor.producer() if factor else None
+        if unit is None or (unit.domain, unit.op_type) != ("", "Mul"):
             return None
         step, scale = sorted(unit.inputs, key=lambda value: constant(value) is not None)
-        x, nodes = _quantized(inputs[0], step, inputs[2]), [node, cast, scaling]
-    return _layer(nodes, read_weight(node, transposed=True), x, scale, inputs[zero_input], inputs[zero_input + 1])
+        entry, nodes = _quantizer(inputs[0], step, inputs[2]), [node, cast, scaling]
+    return _layer(nodes, read_weight(node, transposed=True), entry, scale, inputs[zero_input], inputs[zero_input + 1])
 
 
 def _other(node: ir.Node, value: ir.Value) -> ir.Value | None:
     return node.inputs[1 if node.inputs[0] is value else 0]
 
 
-def _quantized(levels: ir.Value | None, step: ir.Value | None, zero: ir.Value | None) -> ir.Value | None:
-    """The input of the DynamicQuantizeLinear that gives these three, if one does."""
+def _quantizer(levels: ir.Value | None, step: ir.Value | None, zero: ir.Value | None) -> ir.Node | None:
+    """The DynamicQuantizeLinear that gives these three, if one does."""
     node = levels.producer() if levels else None
     if node is None or (node.domain, node.op_type) != ("", "DynamicQuantizeLinear"):
         return None
-    return node.inputs[0] if list(node.outputs) == [levels, step, zero] else None
+    return node if list(node.outputs) == [levels, step, zero] else None
 
 
 def _layer(
-    nodes: list[ir.Node], weight: Array | SparseMatrix | None, x: ir.Value | None, *others: ir.Value | None
+    nodes: list[ir.Node], weight: Array | SparseMatrix | None, entry: ir.Node | None, *others: ir.Value | None
 ) -> DynamicLayer | None:
     """`others` are the scale, the zero and the bias."""
-    if weight is None or x is None or any(node.graph is not nodes[0].graph for node in nodes):
+    x = entry.inputs[0] if entry else None
+    if weight is None or entry is None or x is None or any(node.graph is not nodes[0].graph for node in nodes):
         return None
     neurons, rank = weight.shape[0], len(dims(x) or [None])
     defaults = None, np.zeros(neurons, weight.dtype), np.zeros(neurons, np.float32)
@@ -163,14 +186,14 @@ def _layer(
         return None
     product, y = nodes[0], nodes[-1].outputs[0]
     if DYNAMIC_GEMM.matches(product):
-        return DynamicLayer(product.name or "layer", weight, zero, scale, bias, "sparse", x, nodes)
+        return DynamicLayer(product.name or "layer", weight, zero, scale, bias, "sparse", entry, nodes)
     add = sole_reader(y, "Add") if others[2] is None else None
     if add and add.graph is product.graph and (added := read_bias(_other(add, y), neurons, rank)) is not None:
         bias, nodes = added, [*nodes, add]
     if not isinstance(weight, SparseMatrix):
-        return DynamicLayer(_name(product), weight, zero, scale, bias, "dense", x, nodes)
+        return DynamicLayer(_name(product), weight, zero, scale, bias, "dense", entry, nodes)
     # Densify fills in 0, whatever the zeros are.
-    return None if zero.any() else DynamicLayer(_name(product), weight, zero, scale, bias, "expanded", x, nodes)
+    return None if zero.any() else DynamicLayer(_name(product), weight, zero, scale, bias, "expanded", entry, nodes)
 
 
 def _name(product: ir.Node) -> str:

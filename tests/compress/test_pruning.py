@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -5,7 +7,7 @@ from support import floats, model_of, random_layer
 
 from mamdeploy import GraphBuilder, ops
 from mamdeploy.api import drafts
-from mamdeploy.compress import Probe, split_samples
+from mamdeploy.compress import Compressor, Probe, Settings, split_samples
 from mamdeploy.compress.pruning import prune
 from mamdeploy.compress.scores import Scores, selection_scores
 from mamdeploy.data import Samples
@@ -55,6 +57,42 @@ def test_selection_is_the_mean_product_that_counts(kind, starts, expected):
     samples = Samples({"input": np.float32([[6, 1, 1], [1, 1, 3]])})
     (scores,) = selection_scores(model, [0], Probe(drafts.load), samples)
     assert_allclose(next(scores.blocks())[1], [expected] / np.sqrt(np.mean(np.square(expected))), atol=1e-4)
+
+
+def recovering(rng, x):
+    """A compressor of two layers, and for each session that it opens, the rows of each call."""
+    sessions = []
+
+    def load(model):
+        runner, calls = drafts.load(model), []
+        sessions.append(calls)
+        return replace(runner, execute=lambda feeds: calls.append(feeds["input"]) or runner.execute(feeds))
+
+    model = load_model(GraphBuilder(9).dense(floats(rng, 9, 9)).relu().dense(floats(rng, 3, 9)).build())
+    return Compressor(model, Settings(keep=1, score="magnitude"), Probe(load), Samples({"input": x})), sessions
+
+
+def test_recovery_checks_on_inputs_that_it_did_not_fit(rng):
+    compressor, sessions = recovering(rng, rng.permutation(np.repeat(floats(rng, 30, 9), 4, axis=0)))
+    compressor.at(0.3)
+    fitting, checking = ({row.tobytes() for row in call} for call in sessions[0])
+    assert (len(fitting), len(checking), len(fitting | checking)) == (24, 6, 30)
+
+
+def test_copies_of_a_few_inputs_are_too_few_to_recover(rng):
+    compressor, _ = recovering(rng, np.tile(floats(rng, 19, 9), (10, 1)))
+    assert compressor.at(0.3)[1].pruning.recovery == {}
+
+
+def test_recovery_watches_the_source_once_for_all_shares(rng):
+    compressor, sessions = recovering(rng, 3 + floats(rng, 100, 9))
+    first = compressor.at(0.3)[0]
+    sessions.clear()
+    again = compressor.at(0.3)[0]
+    # One for each of the two layers, and the whole model before and after.
+    assert len(sessions) == 2 + 2
+    for one, other in zip(ops.find_layers(first), ops.find_layers(again), strict=True):
+        assert_array_equal(one.layer.dense(), other.layer.dense())
 
 
 def test_parts_of_sorted_data_are_disjoint_mixed_and_repeatable():

@@ -6,11 +6,12 @@ import onnx_ir as ir
 import onnxruntime as ort
 import pytest
 from dynamic_models import FORMS, block, expected, quantized_weights
-from support import first_output, floats, saved
+from support import first_output, floats, parse, saved
 
 import mamdeploy
 from mamdeploy import GraphBuilder
 from mamdeploy.api.dynamic import unsign_replaced_products
+from mamdeploy.compress.tail import find_tail
 from mamdeploy.errors import ModelError, UsageError, VerificationError
 from mamdeploy.ops.dynamic_layers import find_dynamic_layers
 from mamdeploy.recognize import load_model
@@ -121,9 +122,46 @@ def test_keep_prunes_by_real_magnitude(keep, rng, tmp_path):
     np.testing.assert_array_equal(after, [*before[:2] * kept, before[2]])
 
 
-def test_other_ways_to_prune_are_refused(rng, tmp_path):
-    with pytest.raises(UsageError, match="'query_w' is dynamically quantised"):
-        mamdeploy.export(block("spelled", *three(rng, 1, 1, 1)), tmp_path / "out.onnx", max_error=0.1)
+def test_a_sweep_scores_by_selection_too(rng):
+    x = floats(rng, 20, 5, WIDTH) * np.geomspace(0.01, 1, WIDTH, dtype=np.float32)
+    points = mamdeploy.sweep(block("DynamicQuantizeMatMul", *three(rng, 1, 1, 1), "4, 5"), x, keep="30%").points
+    assert [x.kept_weights for x in points] == [round(0.3 * 2 * WIDTH**2)] * 2
+    by_magnitude, by_selection = (x.relative_error for x in points)
+    assert by_selection < 0.5 * by_magnitude
+
+
+def test_a_search_holds_the_error(rng, tmp_path):
+    source, x = block("spelled", *three(rng, 1, 1, 1), "4, 5"), floats(rng, 20, 5, WIDTH)
+    done = mamdeploy.export(source, tmp_path / "out.onnx", max_error=0.3, data=x).compression
+    assert 0.25 < done.search.value <= 0.3
+    # A quantiser mixes the samples of its batch, so a short one cannot be padded.
+    assert (done.search.samples, done.search.held_out_samples) == (4, 4)
+    assert mamdeploy.validate(source, tmp_path / "out.onnx", floats(rng, 8, 5, WIDTH), max_error=0.35).passed
+
+
+def test_float_layers_beside_a_dynamic_one_are_ranked_with_it_and_recovered(rng, tmp_path):
+    graph = """g (float[3, 24] x) => (float[3, 24] y) {
+        h = MatMul (x, first)
+        q, step, z = DynamicQuantizeLinear (h)
+        unit = Mul (step, scale) sums = MatMulInteger (q, w, z, zero) cast = Cast <to = 1> (sums) d = Mul (cast, unit)
+        y = MatMul (d, last)
+    }"""
+    arrays, (first, last) = quantized_weights(rng, 24, 24, 1), floats(rng, 2, 24, 24) / 5
+    model, x = parse(graph, first=first, last=last, **arrays), 1 + floats(rng, 102, 24)
+    pruning = mamdeploy.export(model, tmp_path / "out.onnx", keep="30%", data=x).compression.pruning
+    assert (pruning.layers, pruning.kept_weights, list(pruning.recovery)) == (["first", "w"], 346, ["first", "last"])
+    with pytest.raises(UsageError, match=r"end the model \(last\), and not 'w'"):
+        mamdeploy.export(model, tmp_path / "out.onnx", keep="30%", data=x, score="gradient", layers="w")
+    model.graph.node[-1].CopyFrom(onnx.helper.make_node("Relu", ["d"], ["y"]))
+    with pytest.raises(ModelError, match="needs a model that ends in float32 dense layers"):
+        find_tail(load_model(model), "convert")
+
+
+def test_a_pruned_layer_that_stays_dense_is_reported(rng, tmp_path):
+    arrays = [*three(rng, 0.1, 1, dtype=np.uint8, symmetric=False), *three(rng, 0.1)]
+    report = mamdeploy.export(block("spelled", *arrays, "batch"), tmp_path / "out.onnx")
+    assert [x.storage for x in report.layers] == ["dense", "dense", "expanded"]
+    assert [(x.node, "zero points of 0" in x.reason) for x in report.not_recognized] == [("query_w", True)]
 
 
 def test_a_product_that_is_no_layer_is_reported(rng):
@@ -159,7 +197,7 @@ def test_a_graph_that_onnxruntime_fused_and_saved_is_read(rng, tmp_path):
 
 def test_what_dynamic_layers_cannot_do_is_named(rng, tmp_path):
     source = saved(block(FORMS[0], *three(rng, 0.1, 0.1, 0.1)), tmp_path / "source.onnx")
-    with pytest.raises(ModelError, match="dynamically quantised, so only"):
-        mamdeploy.sweep(source, floats(rng, 40, 5, WIDTH))
+    with pytest.raises(ModelError, match="nothing to quantise"):
+        mamdeploy.export(source, tmp_path / "out.onnx", keep="5%", quantize="int8", data=floats(rng, 4, 5, WIDTH))
     with pytest.raises(ModelError, match="dynamic quantisation has no such form"):
         mamdeploy.export(source, tmp_path / "out.tflite", shapes=SHAPES)
