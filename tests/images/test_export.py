@@ -106,6 +106,8 @@ def test_only_jpeg_and_png_reach_the_graph(takes_bytes, tmp_path):
     with pytest.raises(DataError, match="give a folder of images"):
         mamdeploy.run(takes_bytes, np.zeros((2, 3, 4, 5), np.float32))
     with pytest.raises(DataError, match="not pixels"):
+        first_output(mamdeploy.session(takes_bytes), np.zeros((1, 3, 4, 5), np.uint8))
+    with pytest.raises(UsageError, match="takes uint8"):
         mamdeploy.validate(echo("3,4,5", "uint8"), takes_bytes)
 
 
