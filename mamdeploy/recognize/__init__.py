@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from mamdeploy.graph import tidy
 from mamdeploy.recognize.binary import fuse_binary_layers
 from mamdeploy.recognize.binary.checkpoints import Checkpoint, checkpoints
 from mamdeploy.recognize.dynamic import note_dynamic_layers
@@ -20,7 +19,8 @@ _FAMILIES = (fuse_quantized_layers, fuse_mam_layers, fuse_binary_layers, note_dy
 
 
 def recognize(model: ir.Model) -> list[Skipped]:
-    """Rewrite a model from `load_model` in place, and list what looked like a layer but was left alone."""
-    skipped = [entry for fuse in _FAMILIES for entry in fuse(model)]
-    tidy(model)
-    return skipped
+    """Rewrite a model from `load_model` in place, and list what looked like a layer but was left alone.
+
+    A family that changes the graph leaves it tidy and with its shapes, so one that finds nothing need not walk it.
+    """
+    return [entry for fuse in _FAMILIES for entry in fuse(model)]

@@ -8,9 +8,9 @@ import numpy as np
 import onnx_ir as ir
 
 from mamdeploy.errors import ModelError
-from mamdeploy.graph import Array, add_constant, constant, describe, free_name, insert_node, replace_value
+from mamdeploy.graph import Array, add_constant, describe, free_name, insert_node, replace_value
 from mamdeploy.recognize.editing import operand, operands, remove, replace_with_constant
-from mamdeploy.recognize.evaluating import can_evaluate, evaluate, is_evaluated
+from mamdeploy.recognize.evaluating import computed, evaluate, is_evaluated
 from mamdeploy.recognize.shapes import Shapes
 
 # A tensor that is either known now or computed at run time.
@@ -39,7 +39,7 @@ class Emitter:
             self.refuse(f"its inputs must be {', '.join(roles)}")
         terms: list[Term] = []
         for value in values:
-            if (array := _computed(value)) is not None:
+            if (array := computed(value)) is not None:
                 terms.append(array.astype(self.dtype, copy=False))
             elif value.dtype is None or value.dtype.numpy() == self.dtype:
                 terms.append(value)
@@ -103,17 +103,3 @@ class Emitter:
         if weight.is_initializer() and not weight.uses() and not weight.is_graph_output():
             del self._model.graph.initializers[str(weight.name)]
             folded.name = free_name(self._model.graph, str(weight.name))
-
-
-def _computed(value: ir.Value) -> Array | None:
-    """The array behind a value that depends on constants alone."""
-    producer = value.producer()
-    if producer is None or not can_evaluate(producer):
-        return constant(value)
-    arrays: list[Array | None] = []
-    for source in producer.inputs:
-        arrays.append(None if source is None else _computed(source))
-        if source is not None and arrays[-1] is None:
-            return None
-    results = evaluate(producer, arrays)
-    return None if results is None else results[producer.outputs.index(value)]

@@ -13,11 +13,13 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from mamdeploy.graph import Array
+from mamdeploy.graph import Array, constant
 from mamdeploy.recognize.editing import integer, standard_op
 
 # These only move elements about, so they also work on arrays of symbolic sizes.
 MOVES = frozenset({"Concat", "Flatten", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"})
+# Bounds the work for one operand, so that a search of the whole graph stays linear.
+_MOST_NODES = 40
 
 
 def slices(starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None) -> dict[int, slice]:
@@ -55,9 +57,10 @@ def _clip(node: ir.Node, x: Array, low: Array | None = None, high: Array | None 
     return x if low is None and high is None else np.clip(x, low, high)
 
 
-def _fill(node: ir.Node, shape: Array) -> Array:
+def fill_value(node: ir.Node) -> Array:
+    """What a ConstantOfShape repeats."""
     value = node.attributes.get_tensor("value")
-    return np.full(shape, np.float32(0) if value is None else value.numpy().reshape(()))
+    return np.zeros((), np.float32) if value is None else value.numpy().reshape(())
 
 
 def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -71,7 +74,7 @@ _FUNCTIONS: dict[str, Any] = {
     "Ceil": _plain(np.ceil),
     "Clip": _clip,
     "Concat": lambda node, *parts: np.concatenate(parts, integer(node, "axis", 0)),
-    "ConstantOfShape": _fill,
+    "ConstantOfShape": lambda node, shape: np.full(shape, fill_value(node)),
     "Div": _divide,
     "Equal": _plain(np.equal),
     "Expand": lambda node, x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape))),
@@ -123,3 +126,28 @@ def evaluate(node: ir.Node, inputs: Sequence[Array | None]) -> list[Array] | Non
     except (ValueError, IndexError, TypeError):
         return None
     return [np.asarray(array) for array in (result if isinstance(result, list) else [result])]
+
+
+def computed(
+    value: ir.Value,
+    can_compute: Callable[[ir.Node], bool] = can_evaluate,
+    compute: Callable[[ir.Node, Sequence[Array | None]], list[Array] | None] = evaluate,
+) -> Array | None:
+    """`value`, if a few nodes compute it from constants."""
+    known: dict[ir.Value, Array | None] = {}
+
+    def visit(value: ir.Value) -> Array | None:
+        array, node = known.get(value, constant(value)), value.producer()
+        if array is not None or node is None or len(known) >= _MOST_NODES or not can_compute(node):
+            return array
+        known[value] = None
+        inputs: list[Array | None] = []
+        for source in node.inputs:
+            inputs.append(None if source is None else visit(source))
+            if source is not None and inputs[-1] is None:
+                return None
+        outputs = compute(node, inputs)
+        known[value] = None if outputs is None else outputs[node.outputs.index(value)]
+        return known[value]
+
+    return visit(value)

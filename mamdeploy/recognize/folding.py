@@ -19,7 +19,9 @@ from mamdeploy.recognize.evaluating import can_evaluate, evaluate
 from mamdeploy.recognize.simplifying import is_small
 
 
-def fold_weights(model: ir.Model) -> None:
+def fold_weights(model: ir.Model) -> bool:
+    """Returns whether there was anything to fold."""
+    found = False
     for nodes in _connected(_foldable(model)):
         inside = set(nodes)
         sources = list(dict.fromkeys(v for node in nodes for v in operands(node) if v.is_initializer()))
@@ -27,6 +29,8 @@ def fold_weights(model: ir.Model) -> None:
         freed = [value for value in sources if is_small(value) or not _escapes(value, inside)]
         if _bytes(results) <= _bytes(freed):
             _fold(model, nodes, results)
+            found = True
+    return found
 
 
 def _bytes(values: Iterable[ir.Value]) -> float:

@@ -13,6 +13,7 @@ from typing import TypeAlias
 
 import onnx_ir as ir
 
+from mamdeploy.ops.int8_reading import RESHAPES
 from mamdeploy.recognize.editing import integer, operands, standard_op
 from mamdeploy.recognize.sizes import Shape, Size, product, quotient
 
@@ -39,8 +40,7 @@ class Run:
 Axis: TypeAlias = tuple[Run, ...]
 Layout: TypeAlias = tuple[Axis, ...]
 
-_RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
-REARRANGEMENTS = (*_RESHAPES, "Transpose", "Gather")
+REARRANGEMENTS = (*RESHAPES, "Transpose", "Gather")
 
 
 def extent(runs: Iterable[Run]) -> Size:
@@ -93,6 +93,18 @@ def regrouped(runs: Iterable[Run], shape: Shape) -> Layout | None:
     return None if left else tuple(reversed(layout))
 
 
+def whole(shape: Shape) -> Layout:
+    """That of a tensor as it lies. No size may be 0."""
+    layout = regrouped([Run(Index.ELEMENT, product(shape))], shape)
+    assert layout is not None
+    return layout
+
+
+def transpose_order(node: ir.Node, rank: int) -> Sequence[int] | None:
+    order = node.attributes.get_ints("perm") or range(rank - 1, -1, -1)
+    return order if sorted(order) == list(range(rank)) else None
+
+
 def in_index_order(runs: Sequence[Run]) -> list[Run]:
     """Runs of one index from the largest stride down. Each stride is a multiple of the smaller ones."""
 
@@ -114,13 +126,13 @@ def rearranged(layout: Layout, node: ir.Node, shape: Shape | None) -> Layout | N
     if shape is None or 0 in shape:
         return None
     if op == "Transpose":
-        order = node.attributes.get_ints("perm") or range(len(layout) - 1, -1, -1)
-        return tuple(layout[axis] for axis in order) if sorted(order) == list(range(len(layout))) else None
+        order = transpose_order(node, len(layout))
+        return None if order is None else tuple(layout[axis] for axis in order)
     if op == "Gather":
         # Picking the only element of an axis, as in `topk(1).values[..., 0]`.
         axis = integer(node, "axis", 0)
         if not -len(layout) <= axis < len(layout) or layout[axis] or operands(node)[1].const_value is None:
             return None
-    elif op not in _RESHAPES:
+    elif op not in RESHAPES:
         return None
     return regrouped(runs_of(layout), shape)

@@ -76,11 +76,11 @@ def _normalize(model: ir.Model) -> None:
         if lower_qonnx(model):
             simplify(model)
         tidy(model)
-        fold_weights(model)
-        if upgrading.upgrade_softmaxes(model, opset):
+        # Folded constants can settle shapes, as the scales of a Resize do.
+        if any([fold_weights(model), upgrading.upgrade_softmaxes(model, opset)]):
+            tidy(model)
             Shapes.of(model)
         ops.check_nodes(model)
-        tidy(model)
         _import_used_domains(model)
         lowering.lower_opset(model)
     model.ir_version = lowering.lowest_ir_version(model)

@@ -8,6 +8,7 @@ Refuses standard nodes that break their schema, and inconsistent nodes of ours.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -86,13 +87,13 @@ class Shapes:
         if value in self._contents:
             return self._contents[value]
         known = static(shape)
-        if known is None or np.prod(known) > SMALL:
+        if known is None or math.prod(known) > SMALL:
             return None
         array = constant(value)
         return np.full(known, None) if array is None else array.astype(object)
 
     def infer(self, node: ir.Node) -> None:
-        inferred: Sequence[_Partial | None]
+        inferred: Sequence[_Partial | None] | None
         if node.domain == ops.DOMAIN and node.op_type in ops.OPS:
             inferred = [self._infer_ours(node)]
         elif subgraphs(node):
@@ -102,7 +103,7 @@ class Shapes:
             if (refined := self._infer_reshaping(node)) is not None:
                 inferred = [refined]
         for index, value in enumerate(node.outputs):
-            shape = inferred[index] if index < len(inferred) else None
+            shape = inferred[index] if inferred and index < len(inferred) else None
             if shape is None:
                 self._keep_rank(value)
             else:
@@ -111,6 +112,9 @@ class Shapes:
                 value.shape = ir.Shape(
                     [size if isinstance(size, int) else self._names.get(size) for size in self._shapes[value]]
                 )
+            if inferred is None:
+                # No pattern follows a value without a shape, so none meets the node's faulty axes.
+                self._shapes.pop(value, None)
         if node.outputs and self.contents(node.outputs[0]) is not None:
             contents = self._infer_contents(node)
             if contents is not None and contents.shape == self[node.outputs[0]]:
@@ -183,7 +187,8 @@ class Shapes:
                 shapes.append([a if a == b else None for a, b in zip(first, other, strict=True)])
         return shapes
 
-    def _infer_by_schema(self, node: ir.Node) -> list[_Partial | None]:
+    def _infer_by_schema(self, node: ir.Node) -> list[_Partial | None] | None:
+        """None if the node does not fit its inputs."""
         imports = self._model.opset_imports
         schema = find_schema(node.op_type, imports.get(node.domain, 1), node.domain)
         if schema is None:
@@ -211,7 +216,7 @@ class Shapes:
             raise ModelError(f"{describe(node)} is invalid: {str(error).splitlines()[0]}") from error
         except (onnx.shape_inference.InferenceError, ValueError):
             # Not fatal: the node may sit in a branch that never runs.
-            return []
+            return None
         return [self._adopt(value, results.get(name)) for value, name in zip(node.outputs, proto.output, strict=True)]
 
     def _type_proto(self, value: ir.Value) -> onnx.TypeProto:

@@ -6,6 +6,7 @@ Random nodes, nodes with subgraphs and nodes of other domains are never merged.
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Hashable
 
 import numpy as np
@@ -50,7 +51,7 @@ def is_small(value: ir.Value) -> bool:
     """Whether `value` is a scalar or a list of sizes, which costs less to store than a node that makes it."""
     shape = None if value.shape is None else static(d if isinstance(d, int) else None for d in value.shape)
     limit = SMALL if value.dtype == ir.DataType.INT64 else 1
-    return shape is not None and int(np.prod(shape)) <= limit
+    return shape is not None and math.prod(shape) <= limit
 
 
 def _resolve_cast_like(node: ir.Node) -> None:

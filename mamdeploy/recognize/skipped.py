@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass
 
+import onnx_ir as ir
+
+from mamdeploy.graph import node_name
+
 
 @dataclass(frozen=True)
 class Skipped:
@@ -10,3 +14,7 @@ class Skipped:
     node: str
     # A sentence for the user.
     reason: str
+
+
+def skip(node: ir.Node, reason: str) -> Skipped:
+    return Skipped(node_name(node), reason)

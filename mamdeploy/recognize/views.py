@@ -12,18 +12,9 @@ import onnx_ir as ir
 
 from mamdeploy.graph import constant
 from mamdeploy.recognize.editing import operands, standard_op
-from mamdeploy.recognize.layouts import (
-    REARRANGEMENTS,
-    Index,
-    Layout,
-    Run,
-    extent,
-    padded,
-    rearranged,
-    regrouped,
-)
+from mamdeploy.recognize.layouts import REARRANGEMENTS, Index, Layout, Run, extent, padded, rearranged, whole
 from mamdeploy.recognize.shapes import Shapes
-from mamdeploy.recognize.sizes import Shape, Size, product, quotient
+from mamdeploy.recognize.sizes import Shape, Size, quotient
 
 _REPEATS = ("Expand", "Tile")
 # Keeps the time linear when many layers hang on one long chain.
@@ -80,9 +71,7 @@ def trace(value: ir.Value, shapes: Shapes, stops: Container[ir.Value], assumed: 
 
 
 def _whole(value: ir.Value, shape: Shape) -> View:
-    layout = regrouped([Run(Index.ELEMENT, product(shape))], shape)
-    assert layout is not None
-    return View(value, shape, layout)
+    return View(value, shape, whole(shape))
 
 
 def _follow(view: View, node: ir.Node, shape: Shape) -> View | None:

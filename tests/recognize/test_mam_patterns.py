@@ -304,7 +304,7 @@ def test_refuses_with_the_reason(name):
     assert "MAM" not in op_types(model)
     assert len(skipped) == 1
     assert reason in skipped[0].reason
-    assert skipped[0].node in {node.name for node in model.graph}
+    assert f"{skipped[0].node} = " in body
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import onnx
 import onnxruntime as ort
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from recognize.binary_graphs import Net, run
 from support import first_output, floats, parse
 
 import mamdeploy
@@ -175,3 +176,11 @@ def test_corpus_files_run_export_and_validate(corpus, name, tmp_path):
 def test_benchmark_takes_a_qonnx_model():
     (result,) = mamdeploy.benchmark(one_node("Quant", [X], 1, 0, 4), seconds=0.01).results
     assert result.runs >= 5
+
+
+def test_a_quantiser_looks_only_a_short_way_back_for_constants():
+    net, x = Net(1, 3), "x"
+    for _ in range(1000):
+        x = net("Neg", x)
+    model = load_model(net.model(net("BipolarQuant", x, 2, domain="qonnx.custom_op.general")))
+    assert_array_equal(run(model, np.float32([[-1, 0, 5]])).popitem()[1], [[-2, 2, 2]])

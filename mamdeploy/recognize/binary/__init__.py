@@ -11,7 +11,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from mamdeploy.recognize.binary.reading import LAYER_OPS, has_two_valued_weights
-from mamdeploy.recognize.binary.search import Search
+from mamdeploy.recognize.binary.search import Search, may_binarize
 from mamdeploy.recognize.binary.training import remove_training_idioms
 from mamdeploy.recognize.binary.writing import Writer
 from mamdeploy.recognize.editing import interface_kept, standard_op
@@ -20,9 +20,14 @@ from mamdeploy.recognize.skipped import Skipped
 
 
 def fuse_binary_layers(model: ir.Model) -> list[Skipped]:
+    layers = [node for node in model.graph.all_nodes() if standard_op(node) in LAYER_OPS]
+    has_binary_weights = any(map(has_two_valued_weights, layers))
+    # A float layer behind a binariser is not packed, but is reported.
+    if not has_binary_weights and not (layers and any(map(may_binarize, model.graph.all_nodes()))):
+        return []
     with interface_kept(model):
         shapes, writer = Shapes.of(model), Writer(model)
-        if any(standard_op(node) in LAYER_OPS and has_two_valued_weights(node) for node in model.graph.all_nodes()):
+        if has_binary_weights:
             remove_training_idioms(model, shapes)
         search = Search(shapes, writer)
         for node in list(model.graph.all_nodes()):

@@ -13,11 +13,24 @@ import numpy as np
 import onnx_ir as ir
 
 from mamdeploy.graph import Array, add_constant, insert_node
+from mamdeploy.ops.int8_reading import RESHAPES
 from mamdeploy.recognize.editing import standard_op
-from mamdeploy.recognize.layouts import Axis, Index, Layout, Run, in_index_order, merged, regrouped, runs_of, shape_of
+from mamdeploy.recognize.layouts import (
+    Axis,
+    Index,
+    Layout,
+    Run,
+    in_index_order,
+    merged,
+    regrouped,
+    runs_of,
+    shape_of,
+    transpose_order,
+    whole,
+)
 from mamdeploy.recognize.sizes import Shape, constant_target, product, quotient, static
 
-MOVING_OPS = ("Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
+MOVING_OPS = (*RESHAPES, "Transpose")
 
 
 @dataclass(frozen=True)
@@ -37,9 +50,7 @@ class Arrangement:
     @classmethod
     def whole(cls, shape: Shape) -> Arrangement:
         """The base itself. No size may be 0."""
-        layout = regrouped([Run(Index.ELEMENT, product(shape))], shape)
-        assert layout is not None
-        return cls(shape, layout)
+        return cls(shape, whole(shape))
 
     @property
     def shape(self) -> Shape:
@@ -74,7 +85,8 @@ class Arrangement:
         """That of the output of `node`, which is one of `MOVING_OPS` and has `shape`."""
         if standard_op(node) != "Transpose":
             return self.reshaped(shape)
-        return self.transposed(transpose_order(node, len(self.layout)))
+        order = transpose_order(node, len(self.layout))
+        return None if order is None else self.transposed(order)
 
     def as_rows(self) -> tuple[Arrangement, Array | slice]:
         """An arrangement that a dense layer can read in place of this one, and the order for its weights."""
@@ -122,10 +134,6 @@ class Arrangement:
                 sizes = add_constant(graph, "shape", np.array(move.forward, np.int64))
                 base = insert_node(anchor, "Reshape", [base, sizes])
         return base
-
-
-def transpose_order(node: ir.Node, rank: int) -> Sequence[int]:
-    return node.attributes.get_ints("perm") or range(rank - 1, -1, -1)
 
 
 def _offsets(axis: Axis, modulus: int | None = None) -> Array | None:

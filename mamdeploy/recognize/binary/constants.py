@@ -9,9 +9,9 @@ import numpy as np
 import onnx_ir as ir
 
 from mamdeploy import ops
-from mamdeploy.graph import Array, constant
+from mamdeploy.graph import Array
 from mamdeploy.recognize.editing import integer, operands, standard_op
-from mamdeploy.recognize.evaluating import can_evaluate, evaluate
+from mamdeploy.recognize.evaluating import can_evaluate, computed, evaluate, fill_value
 
 COMPARISONS: dict[str, np.ufunc] = {
     "Greater": np.greater,
@@ -29,29 +29,11 @@ _REDUCTIONS: dict[str, Callable[..., Array]] = {
     "ReduceSum": np.sum,
 }
 _FLOAT_FUNCTIONS: dict[str, np.ufunc] = {"Exp": np.exp, "Log": np.log, "Pow": np.power, "Tanh": np.tanh}
-# Bounds the work for one operand, so that the whole search stays linear.
-_MOST_NODES = 40
 
 
 def computed_constant(value: ir.Value | None) -> Array | None:
-    """`value`, if a few nodes compute it from constants."""
-    known: dict[ir.Value, Array | None] = {}
-
-    def compute(value: ir.Value) -> Array | None:
-        array, node = known.get(value, constant(value)), value.producer()
-        if array is not None or node is None or len(known) >= _MOST_NODES or not _can_compute(node):
-            return array
-        known[value] = None
-        inputs: list[Array | None] = []
-        for source in node.inputs:
-            inputs.append(None if source is None else compute(source))
-            if source is not None and inputs[-1] is None:
-                return None
-        outputs = evaluate(node, inputs) if can_evaluate(node) else _outputs(node, inputs)
-        known[value] = None if outputs is None else outputs[node.outputs.index(value)]
-        return known[value]
-
-    return None if value is None else compute(value)
+    """`value`, if a few nodes compute it from constants, those that loading does not fold included."""
+    return None if value is None else computed(value, _can_compute, _outputs)
 
 
 def latent_weight(value: ir.Value) -> ir.Value:
@@ -71,7 +53,9 @@ def _can_compute(node: ir.Node) -> bool:
 
 
 def _outputs(node: ir.Node, inputs: Sequence[Any]) -> list[Array] | None:
-    """As `evaluate`, for the ops that it leaves out."""
+    """As `evaluate`, and for the ops that it leaves out."""
+    if can_evaluate(node):
+        return evaluate(node, inputs)
     op, x = node.op_type, inputs[0]
     if ops.SIGN.matches(node):
         return [ops.SIGN.reference(x, zero=integer(node, "zero", 1))]
@@ -97,8 +81,7 @@ def broadcast_constant(value: ir.Value | None) -> Array | None:
         value, negated = node.inputs[0], True
         node = operands(node)[0].producer()
     if node and standard_op(node) == "ConstantOfShape":
-        fill = node.attributes.get_tensor("value")
-        array: Array | None = np.zeros((), np.float32) if fill is None else fill.numpy().reshape(())
+        array: Array | None = fill_value(node)
     else:
         array = computed_constant(node.inputs[0] if node and standard_op(node) == "Expand" else value)
     return np.asarray(-array) if negated and array is not None else array

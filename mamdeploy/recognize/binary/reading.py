@@ -143,12 +143,12 @@ def read_padding(node: ir.Node, rank: int) -> Padding | None:
     """None unless the Pad only adds one constant."""
     pads, fill, axes = (constant(operand(node, index)) for index in (1, 2, 3))
     is_known = all(constant(value) is not None for value in operands(node)[1:])
-    if not is_known or pads is None or pads.min(initial=0) < 0:
+    if not is_known or pads is None or pads.min(initial=0) < 0 or (fill is not None and fill.size != 1):
         return None
     if node.attributes.get_string("mode", "constant") != "constant":
         return None
     padded_axes = range(rank) if axes is None else axes.tolist()
-    if len(pads) != 2 * len(padded_axes):
+    if len(pads) != 2 * len(padded_axes) or not all(-rank <= axis < rank for axis in padded_axes):
         return None
     margins = [(0, 0)] * rank
     for axis, (before, after) in zip(padded_axes, pads.reshape(2, -1).T.tolist(), strict=True):

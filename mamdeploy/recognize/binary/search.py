@@ -12,8 +12,8 @@ import onnx_ir as ir
 
 from mamdeploy.ops.binary_layer import CHANNELS_FIRST, CHANNELS_LAST, BinaryLayer
 from mamdeploy.ops.binary_windows import Window
-from mamdeploy.recognize.binary.arrangements import MOVING_OPS, Arrangement, transpose_order
-from mamdeploy.recognize.binary.constants import broadcast_constant
+from mamdeploy.recognize.binary.arrangements import MOVING_OPS, Arrangement
+from mamdeploy.recognize.binary.constants import COMPARISONS, broadcast_constant
 from mamdeploy.recognize.binary.reading import (
     LAYER_OPS,
     NotBinaryError,
@@ -28,12 +28,18 @@ from mamdeploy.recognize.binary.steps import Elementwise, as_affine, plus_or_min
 from mamdeploy.recognize.binary.traces import Padding, Trace
 from mamdeploy.recognize.binary.writing import Writer
 from mamdeploy.recognize.editing import integer, operands, standard_op
+from mamdeploy.recognize.layouts import transpose_order
 from mamdeploy.recognize.shapes import Shapes
 from mamdeploy.recognize.sizes import Shape
-from mamdeploy.recognize.skipped import Skipped
+from mamdeploy.recognize.skipped import Skipped, skip
 
 # Their outputs hold only values of their first input, so ±α stays ±α even where no trace can follow.
 _SELECTING_OPS = (*MOVING_OPS, "DepthToSpace", "Expand", "Gather", "MaxPool", "Slice", "SpaceToDepth", "Split", "Tile")
+
+
+def may_binarize(node: ir.Node) -> bool:
+    """Without such a node, no value is known to be ±α."""
+    return node.op_type in (*COMPARISONS, "Sign", "Where")
 
 
 class Search:
@@ -135,7 +141,7 @@ class Search:
         if (arrangement := trace.arrangement.after(node, shape)) is None:
             return None
         if padding := trace.padding:
-            margins = tuple(padding.margins[axis] for axis in transpose_order(node, len(shape)))
+            margins = tuple(padding.margins[axis] for axis in transpose_order(node, len(shape)) or ())
             padding = replace(padding, margins=margins)
         return replace(trace.continued(node.outputs[0]), arrangement=arrangement, padding=padding)
 
@@ -185,7 +191,7 @@ class Search:
         return self._writer.pooled_signs(signs, image, pool, replace(signs, value=node.outputs[0], arrangement=result))
 
     def _layer(self, node: ir.Node) -> Trace | None:
-        x, name = operands(node)[0], node.name or node.outputs[0].name or node.op_type
+        x = operands(node)[0]
         is_binarized = any(self._traces[value].levels for value in operands(node)[:2] if value in self._traces)
         if not is_binarized and not has_two_valued_weights(node):
             return None
@@ -197,10 +203,10 @@ class Search:
             if as_affine(steps, len(source.signs)) is None:
                 raise NotBinaryError("its scale or bias is not finite")
         except NotBinaryError as reason:
-            self.skipped.append(Skipped(name, f"not packed: {reason}"))
+            self.skipped.append(skip(node, f"not packed: {reason}"))
             return None
         if not trace.levels:
-            self.skipped.append(Skipped(name, f"packed, but it multiplies real inputs: {self._why_real(x)}"))
+            self.skipped.append(skip(node, f"packed, but it multiplies real inputs: {self._why_real(x)}"))
         trace, shape = self._writer.signs(trace), self._shapes[node.outputs[0]] or ()
         binarize = trace.levels.zero if trace.levels else 0
         is_ternary = not binarize and x in self._ternary

@@ -64,19 +64,24 @@ def run(steps: Sequence[Step], x: Array) -> Array:
     """Overflow saturates, which keeps the chain monotone where `inf·0` would not."""
     with np.errstate(all="ignore"):
         for step in steps:
-            x = np.clip(np.asarray(step.function(x), np.float32), -LARGEST_FLOAT, LARGEST_FLOAT)
+            x = _saturated(np.asarray(step.function(x), np.float32))
     return x
 
 
-def run_with_rounding(steps: Sequence[Step], low: Array, high: Array) -> tuple[Array, Array]:
-    """The least and the greatest result that any runtime may give for inputs from `low` to `high`."""
+def run_with_rounding(steps: Sequence[Step], ends: Array) -> Array:
+    """The least and the greatest result that any runtime may give for inputs from `ends[0]` to `ends[1]`."""
+    outwards = np.array([-_ROUNDING, _ROUNDING]).reshape(2, *[1] * (ends.ndim - 1))
     with np.errstate(all="ignore"):
         for step in steps:
-            rounds = ~np.asarray(step.exact) | ((low != high) & (step.affine is not None))
-            low, high = np.sort([run([step], low), run([step], high)], axis=0)
-            low_error, high_error = (_ROUNDING * rounds * (np.abs(end) + step.magnitude) for end in (low, high))
-            low, high = (np.clip(end, -LARGEST_FLOAT, LARGEST_FLOAT) for end in (low - low_error, high + high_error))
-    return low, high
+            rounds = ~np.asarray(step.exact) | ((ends[0] != ends[1]) & (step.affine is not None))
+            ends = np.sort(_saturated(np.asarray(step.function(ends), np.float32)), axis=0)
+            ends = _saturated(ends + outwards * rounds * (np.abs(ends) + step.magnitude))
+    return ends
+
+
+def _saturated(x: Array) -> Array:
+    # On a few values, np.clip takes several times as long.
+    return np.asarray(np.minimum(np.maximum(x, -LARGEST_FLOAT), LARGEST_FLOAT))
 
 
 def as_affine(steps: Sequence[Step], count: int) -> tuple[Array, Array] | None:

@@ -109,11 +109,13 @@ class Trace:
             is_exact &= step.exact
         spread = np.float32(sum_rounding(layer.inputs) * layer.inputs if layer.binarize else 0) * ~is_exact
 
-        def results(sums: Array) -> Array:
-            return np.sort(np.array(run_with_rounding(self.steps, sums - spread, sums + spread)) * scale, axis=0)
+        def reaches(candidates: Array) -> Array:
+            """Whether the result may be +1 for the first half of them, and must be for the second."""
+            sums = candidates.reshape(2, layer.neurons)
+            results = run_with_rounding(self.steps, np.array([sums - spread, sums + spread])) * scale
+            return np.concatenate([results[:, 0].max(axis=0) >= 0, results[:, 1].min(axis=0) > 0])
 
-        may_reach = first_true(lambda sums: results(sums)[1] >= 0, layer.neurons, layer.bound)
-        must_reach = first_true(lambda sums: results(sums)[0] > 0, layer.neurons, layer.bound)
+        may_reach, must_reach = first_true(reaches, 2 * layer.neurons, layer.bound).reshape(2, layer.neurons)
         return np.stack([may_reach, just_below(must_reach)])
 
     def directions(self) -> Array:

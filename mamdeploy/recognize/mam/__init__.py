@@ -9,14 +9,16 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from mamdeploy.recognize.editing import interface_kept
+from mamdeploy.recognize.editing import interface_kept, standard_op
 from mamdeploy.recognize.mam.rewrite import rewrite
-from mamdeploy.recognize.mam.search import Search
+from mamdeploy.recognize.mam.search import EXTREMES, Search
 from mamdeploy.recognize.shapes import Shapes
 from mamdeploy.recognize.skipped import Skipped
 
 
 def fuse_mam_layers(model: ir.Model) -> list[Skipped]:
+    if not any(standard_op(node) in EXTREMES for node in model.graph.all_nodes()):
+        return []
     with interface_kept(model):
         shapes = Shapes.of(model)
         search = Search(shapes)

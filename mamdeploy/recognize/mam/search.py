@@ -22,10 +22,10 @@ from mamdeploy.recognize.mam.rewrite import layout_cost
 from mamdeploy.recognize.mam.terms import Layer, Sum
 from mamdeploy.recognize.shapes import Shapes
 from mamdeploy.recognize.sizes import static
-from mamdeploy.recognize.skipped import Skipped
+from mamdeploy.recognize.skipped import Skipped, skip
 from mamdeploy.recognize.views import negated_operand
 
-_EXTREMES = ("ReduceMax", "ReduceMin", "TopK")
+EXTREMES = ("ReduceMax", "ReduceMin", "TopK")
 # Products that went through one of these still look like a layer's.
 _ALTERATIONS = (
     *REARRANGEMENTS,
@@ -77,7 +77,7 @@ class Search:
         self._follow_refused(node)
         if any(value in self._sums for value in node.inputs) and (total := self._continue_sum(node)):
             self._record(node, total)
-        elif op in _EXTREMES:
+        elif op in EXTREMES:
             self._reduce(node)
         elif op in ("Mul", "Einsum", "MatMul") and (found := multiply(node, self._shapes, self.results)):
             self._products[node.outputs[0]] = found
@@ -87,7 +87,7 @@ class Search:
     def skipped(self, fused: Iterable[Layer]) -> list[Skipped]:
         done = {term.reduction for layer in fused for term in (layer.highest, layer.lowest)}
         return [
-            Skipped(node.name or str(node.outputs[0].name), candidate.reason)
+            skip(node, candidate.reason)
             for node, candidate in self._candidates.items()
             if candidate.is_suspect and not done.issuperset(candidate.reductions)
         ]

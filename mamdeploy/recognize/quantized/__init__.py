@@ -11,13 +11,14 @@ import onnx_ir as ir
 
 from mamdeploy.graph import tidy
 from mamdeploy.recognize.editing import interface_kept, standard_op
-from mamdeploy.recognize.quantized.layers import has_quantized_weights, skip, unsupported_layers
+from mamdeploy.recognize.quantized.layers import has_quantized_weights, unsupported_layers
 from mamdeploy.recognize.quantized.operators import spell_out_operators
 from mamdeploy.recognize.quantized.search import Search
 from mamdeploy.recognize.quantized.ties import record
 from mamdeploy.recognize.quantized.weight_only import store_pruned_weights
+from mamdeploy.recognize.shapes import Shapes
 from mamdeploy.recognize.simplifying import simplify
-from mamdeploy.recognize.skipped import Skipped
+from mamdeploy.recognize.skipped import Skipped, skip
 
 
 def fuse_quantized_layers(model: ir.Model) -> list[Skipped]:
@@ -29,8 +30,9 @@ def fuse_quantized_layers(model: ir.Model) -> list[Skipped]:
             layers, search = list(filter(has_quantized_weights, model.graph)), Search(model, spelled)
             left = search.run()
             tidy(model)
-            store_pruned_weights(model)
-            tidy(model)
+            if store_pruned_weights(model):
+                tidy(model)
+            Shapes.of(model)
             replaced = {node for node in layers if node.graph is None or not has_quantized_weights(node)}
             skipped += [skip(node, reason) for node, reason in left.items() if node not in replaced]
             if search.results or replaced:

@@ -17,7 +17,7 @@ from mamdeploy.ops.int8_reading import data_input
 from mamdeploy.ops.int8_writing import Grid
 from mamdeploy.recognize.editing import integer, operand, standard_op
 from mamdeploy.recognize.quantized.weights import Scaled, is_dequantized_constant, read_scaled
-from mamdeploy.recognize.skipped import Skipped
+from mamdeploy.recognize.skipped import Skipped, skip
 
 LAYER_OPS = ("Conv", "Gemm", "MatMul")
 ASYMMETRIC = (
@@ -131,7 +131,3 @@ def unsupported_layers(model: ir.Model) -> list[Skipped]:
         elif weight is not None and weight.dtype.name in ("float16", "bfloat16"):
             skipped.append(skip(node, f"its weights are {weight.dtype.name}, and only float32 layers are compressed"))
     return skipped
-
-
-def skip(node: ir.Node, reason: str) -> Skipped:
-    return Skipped(node.name or str(node.outputs[0].name), reason)

@@ -13,8 +13,8 @@ import onnx_ir as ir
 from mamdeploy.graph import add_constant, constant, dims, insert_node, replace_value
 from mamdeploy.ops.int8_reading import data_input
 from mamdeploy.recognize.editing import integer, operand, remove
-from mamdeploy.recognize.quantized.layers import ASYMMETRIC, LAYER_OPS, fits_int8, skip
-from mamdeploy.recognize.skipped import Skipped
+from mamdeploy.recognize.quantized.layers import ASYMMETRIC, LAYER_OPS, fits_int8
+from mamdeploy.recognize.skipped import Skipped, skip
 
 _MICROSOFT = "com.microsoft"
 
@@ -76,11 +76,13 @@ def _obstacle(node: ir.Node, form: _Form) -> str | None:
         return "its scales are computed, or vary over its input"
     if form.op_type not in LAYER_OPS:
         return None
-    weight, zero = constant(node.inputs[3]), arrays[3]
+    weight, scale, zero = constant(node.inputs[3]), arrays[2], arrays[3]
     if weight is None or zero is None or data_input(node, 1).dtype != ir.DataType.FLOAT:
         return "its weights are computed, or its scales are not float32"
     if _bias(node, form) and (constant(_bias(node, form)) is None or node.attributes.get_float("alpha", 1.0) != 1):
         return "its bias is computed, or scaled"
+    if not weight.ndim or not {np.asarray(scale).size, zero.size} <= {1, weight.shape[_neuron_axis(node)]}:
+        return "its weights have neither one scale nor one for each neuron"
     return None if fits_int8(np.moveaxis(weight, _neuron_axis(node), -1).astype(np.int16) - zero) else ASYMMETRIC
 
 

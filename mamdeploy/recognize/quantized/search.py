@@ -46,16 +46,15 @@ class Search:
         self._unsigned: dict[ir.Value, ir.Value] = {}
         # For a float tensor, the bytes that it stands for exactly, if there are any.
         self._bytes: dict[ir.Value, Gridded | None] = {}
+        self._places = {node: place for place, node in enumerate(model.graph)}
         self.results: dict[ir.Value, Requantized] = {}
 
     def run(self) -> dict[ir.Node, str]:
         """Gives the layers and pools that stay as they are, each with the reason."""
-        graph = self._model.graph
-        nodes = list(graph)
-        skipped = {node: reason for node in nodes if (reason := self._visit(node))}
-        for node in nodes:
+        skipped = {node: reason for node in self._places if (reason := self._visit(node))}
+        for node in self._places:
             self._read_unsigned(node)
-        inner = (node for body in graph.subgraphs() for node in body if has_quantized_weights(node))
+        inner = (node for body in self._model.graph.subgraphs() for node in body if has_quantized_weights(node))
         return skipped | dict.fromkeys(inner, "it is inside an If or a Loop")
 
     def _visit(self, node: ir.Node) -> str | None:
@@ -188,7 +187,8 @@ class Search:
                 x = Gridded(self._as_unsigned(data_input(node), node), _SIGNED)
                 unsigned = self._writer(node).move(node, x).value
             else:
-                unsigned = self._writer(_first_reader(value, reader)).recenter(value)
+                readers = (other for other in value.consumers() if other in self._places)
+                unsigned = self._writer(min(readers, key=self._places.__getitem__, default=reader)).recenter(value)
             self._unsigned[value] = unsigned
         return self._unsigned.get(value, value)
 
@@ -220,11 +220,6 @@ def _with_height(image: Array) -> Array:
 
 def _as_one_pixel(means: Array) -> Array:
     return means.reshape(len(means), -1, 1, 1)
-
-
-def _first_reader(value: ir.Value, reader: ir.Node) -> ir.Node:
-    readers = set(value.consumers())
-    return reader if len(readers) == 1 else next(node for node in reader.graph or () if node in readers)
 
 
 def _rectified(y: ir.Value) -> tuple[ir.Value, bool]:

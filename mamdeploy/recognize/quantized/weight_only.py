@@ -16,8 +16,12 @@ from mamdeploy.recognize.quantized.weights import Scaled, read_scaled
 _OVERHEAD_BYTES = 4096
 
 
-def store_pruned_weights(model: ir.Model) -> None:
-    """As floats where their sparse form is the smaller, since they then are a layer like any other; else sparse."""
+def store_pruned_weights(model: ir.Model) -> bool:
+    """As floats where their sparse form is the smaller, since they then are a layer like any other; else sparse.
+
+    Returns whether any weights were pruned enough.
+    """
+    found = False
     for node in list(model.graph):
         if node.op_type == "Conv" or not has_quantized_weights(node):
             continue
@@ -28,10 +32,12 @@ def store_pruned_weights(model: ir.Model) -> None:
         size, kept = scaled.integers.size, np.count_nonzero(scaled.integers)
         index_bytes = index_type(max(scaled.integers.shape)).itemsize
         room = size - _OVERHEAD_BYTES - index_bytes * (kept + max(scaled.integers.shape))
+        found |= bool(kept <= room)
         if 4 * kept <= room:
             node.replace_input_with(1, add_constant(model.graph, f"{quantized_name(node)}.weight", scaled.real()))
         elif kept <= room and (dequantizer := weight.producer()):
             _expand_at_load(model, dequantizer, quantized_name(node))
+    return found
 
 
 def _is_sole_use(value: ir.Value) -> bool:

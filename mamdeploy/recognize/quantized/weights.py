@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -78,8 +79,8 @@ def read_scaled(value: ir.Value) -> Scaled | str:
     if value.dtype != ir.DataType.FLOAT:
         return f"it computes in {str(value.dtype).lower()}, and only float32 layers are compressed"
     stored = _integers(data_input(node))
-    if stored is None or (parameters := _along_axis(node, stored.ndim)) is None:
-        return "its weights' scales are computed, or are given for blocks"
+    if stored is None or (parameters := _along_axis(node, stored.shape)) is None:
+        return "its weights' scales are computed, are given for blocks, or do not fit their axis"
     scale, zero = parameters
     wide = np.int16 if stored.itemsize == 1 else np.int64
     return Scaled(stored.astype(wide) - zero.astype(wide), np.broadcast_to(scale.astype(np.float32), stored.shape))
@@ -95,7 +96,7 @@ def _integers(value: ir.Value) -> Array | None:
         inner = _integers(data_input(node))
         return None if inner is None else _evaluated(node, inner)
     real = constant(node.inputs[0])
-    if real is None or value.dtype is None or (parameters := _along_axis(node, real.ndim)) is None:
+    if real is None or value.dtype is None or (parameters := _along_axis(node, real.shape)) is None:
         return None
     with np.errstate(all="ignore"):
         steps = np.rint(real / parameters[0]) + parameters[1]
@@ -115,11 +116,11 @@ def _parameters(node: ir.Node) -> tuple[Array, Array] | None:
     return None if scale is None or zero is None or integer(node, "block_size", 0) else (scale, zero)
 
 
-def _along_axis(node: ir.Node, rank: int) -> tuple[Array, Array] | None:
-    """The node's scale and zero point, shaped to broadcast."""
+def _along_axis(node: ir.Node, shape: tuple[int, ...]) -> tuple[Array, Array] | None:
+    """The node's scale and zero point, shaped to broadcast against weights of `shape`."""
     parameters = _parameters(node)
-    if parameters is None:
+    along = [size if axis == integer(node, "axis", 1) % len(shape) else 1 for axis, size in enumerate(shape)]
+    if parameters is None or any(array.size not in (1, math.prod(along)) for array in parameters):
         return None
-    shape = [-1 if axis == integer(node, "axis", 1) % rank else 1 for axis in range(rank)]
-    scale, zero = (array.reshape(shape) for array in parameters)
+    scale, zero = (array.reshape(() if array.size == 1 else along) for array in parameters)
     return scale, zero
