@@ -1,0 +1,1 @@
+from robustness.conftest import brief_timings  # noqa: F401
