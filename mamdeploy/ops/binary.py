@@ -63,12 +63,6 @@ def just_below(numbers: Array) -> Array:
     return result
 
 
-def accumulators(node: ir.Node, x: Array) -> tuple[Array, Array]:
-    """A BinaryGemm's or BinaryConv's pooled accumulator and the `Σ|x|` behind it, in float64 and the output's shape."""
-    sums, magnitudes = _sums_and_magnitudes(node, x)
-    return _arranged(sums, attributes_of(node)), _arranged(magnitudes, attributes_of(node))
-
-
 def undecided(node: ir.Node, x: Array) -> Array:
     """Which of a binary node's results for `x` rounding could turn over, here or in the graph that it replaced.
 
@@ -112,12 +106,8 @@ def _sums(x: Array, weight: Array, attributes: Mapping[str, Any]) -> Array:
         return x @ rows.T
     image = x if attributes["x_channels_last"] else x.transpose(0, 2, 3, 1)
     groups, depth = attributes["group"], attributes["channels"] // attributes["group"]
-    # [place in the window, group, channel, neuron]
     filters = rows.reshape(groups, len(rows) // groups, -1, depth).transpose(2, 0, 3, 1)
-    sums: Any = 0
-    for tap, weights in zip(Window.of_conv(attributes).taps(image, attributes["pad_value"]), filters, strict=True):
-        sums = sums + tap.reshape(-1, groups, depth).swapaxes(0, 1) @ weights
-    return _pooled(sums.swapaxes(0, 1).reshape(*tap.shape[:3], len(rows)), -np.inf, attributes)
+    return _pooled(Window.of_conv(attributes).convolve(image, filters, attributes["pad_value"]), -np.inf, attributes)
 
 
 def _pooled(image: Array, lowest: float, attributes: Mapping[str, Any]) -> Array:

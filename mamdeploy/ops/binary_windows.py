@@ -1,4 +1,4 @@
-"""The sliding windows of binary convolutions and pools, on channels-last images."""
+"""The sliding windows of convolutions and pools, on channels-last images."""
 
 from __future__ import annotations
 
@@ -81,3 +81,11 @@ class Window:
         for row, column in itertools.product(*map(range, self.shape)):
             shifted = padded[:, row * self.dilations[0] :, column * self.dilations[1] :]
             yield shifted[:, :: self.strides[0], :: self.strides[1]][:, :height, :width]
+
+    def convolve(self, image: Array, filters: Array, fill: float) -> Array:
+        """`filters` is `[place in the window, group, channel, neuron]`."""
+        _, groups, depth, neurons = filters.shape
+        sums: Any = 0
+        for tap, weights in zip(self.taps(image, fill), filters, strict=True):
+            sums = sums + tap.reshape(-1, groups, depth).swapaxes(0, 1) @ weights
+        return np.asarray(sums.swapaxes(0, 1).reshape(*tap.shape[:3], groups * neurons))

@@ -2,7 +2,8 @@
 
 # How many elements an intermediate tensor may hold, unless one sample alone needs more.
 CHUNK_ELEMENTS = 1 << 18
-
+# ONNX's numbers for the types that a Cast takes.
+FLOAT, UINT8, INT32, BOOL = 1, 2, 6, 9
 
 # Values that every body may use.
 SHARED = """
@@ -20,7 +21,7 @@ def is_float(value: str) -> str:
     return f"""
     half = Constant <value = float {{0.5}}> ()
     typed_half = CastLike (half, {value})
-    kept_half = Cast <to = 1> (typed_half)
+    kept_half = Cast <to = {FLOAT}> (typed_half)
     is_float = Equal (half, kept_half)
     """
 
@@ -33,7 +34,7 @@ def computed_zero(source: str, result: str) -> str:
     """
     return f"""
     darkest = ReduceMin <keepdims = 0> ({source})
-    wide_darkest = Cast <to = 6> (darkest)
+    wide_darkest = Cast <to = {INT32}> (darkest)
     narrow_zero = Constant <value = int32 {{0}}> ()
     {result} = Min (wide_darkest, narrow_zero)
     """
@@ -59,15 +60,17 @@ def by_exact_product(result: str, dtype: str, signed: str, unsigned: str) -> str
     """
 
 
-def unsigned_weight(source: str) -> str:
-    """Defines `unsigned_weight` and `weight_zero`: the int8 `source` as uint8, whose products never saturate."""
-    return f"""
-    wide_weight = Cast <to = 6> ({source})
-    shift = Constant <value = int32 {{128}}> ()
-    shifted = Add (wide_weight, shift)
-    unsigned_weight = Cast <to = 2> (shifted)
-    weight_zero = Cast <to = 2> (shift)
-    """
+def as_unsigned(*sources: str) -> str:
+    """Defines `unsigned_NAME` for each int8 source, whose products then never saturate, and their `unsigned_zero`."""
+    shifted = (
+        f"""
+        wide_{name} = Cast <to = {INT32}> ({name})
+        shifted_{name} = Add (wide_{name}, shift)
+        unsigned_{name} = Cast <to = {UINT8}> (shifted_{name})
+        """
+        for name in sources
+    )
+    return f"shift = Constant <value = int32 {{128}}> () unsigned_zero = Cast <to = {UINT8}> (shift) {''.join(shifted)}"
 
 
 def in_chunks(

@@ -17,13 +17,11 @@ from onnx_ir import DataType
 
 from mamdeploy.graph import Array, Dim, constant
 from mamdeploy.ops import sparse
-from mamdeploy.ops.bodies import by_exact_product
+from mamdeploy.ops.bodies import FLOAT, as_unsigned, by_exact_product
 from mamdeploy.ops.definition import Op, expect, layer_output_shape, refuse
 from mamdeploy.ops.fully_connected import accumulator_reach
 from mamdeploy.ops.layer import Layer
 from mamdeploy.ops.sparse import SparseMatrix
-
-_UINT8, _INT32 = 2, 6
 
 
 def less_zero(weight: SparseMatrix, zero: Array) -> SparseMatrix:
@@ -92,24 +90,15 @@ _EXPANDED = f"""
 """
 
 
-def _unsigned(name: str) -> str:
-    return f"""
-    wide_{name} = Cast <to = {_INT32}> ({name})
-    shifted_{name} = Add (wide_{name}, shift)
-    unsigned_{name} = Cast <to = {_UINT8}> (shifted_{name})
-    """
-
-
 def _product(result: str, *, signed: bool) -> str:
     """Defines `result`, in the very nodes that onnxruntime fuses into one."""
     kind = "" if signed else "unsigned_"
-    shifting = f"shift = Constant <value = int32 {{128}}> () {_unsigned('weight')} {_unsigned('weight_zero')}"
     return f"""
-    {"" if signed else shifting}
+    {"" if signed else as_unsigned("weight", "weight_zero")}
     levels, step, level_zero = DynamicQuantizeLinear (x)
     unit = Mul (step, scale)
     sums = MatMulInteger (levels, {kind}weight, level_zero, {kind}weight_zero)
-    real = Cast <to = 1> (sums)
+    real = Cast <to = {FLOAT}> (sums)
     scaled = Mul (real, unit)
     {result} = Add (scaled, bias)
     """

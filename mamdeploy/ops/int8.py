@@ -7,7 +7,7 @@ Each forms an integer accumulator, and ends as the int8 layers of `layer.py` do:
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -48,24 +48,20 @@ def centred(x: Array, zero: int) -> Array:
     return np.asarray(x.astype(np.float64) - zero)
 
 
-def _taps(x: Array, attributes: dict[str, Any]) -> Iterator[Array]:
-    return window_of(attributes).taps(np.ascontiguousarray(x.transpose(0, 2, 3, 1)), 0)
+def _channels_last(x: Array) -> Array:
+    return np.ascontiguousarray(x.transpose(0, 2, 3, 1))
 
 
 def conv_sums(x: Array, weight: Array, attributes: dict[str, Any]) -> Array:
     """The accumulator for a centred `x`, without the bias."""
     groups, (neurons, depth) = attributes["group"], weight.shape[:2]
-    # [place in the window, group, channel, neuron]
     filters = weight.reshape(groups, neurons // groups, depth, -1).transpose(3, 0, 2, 1).astype(np.float64, order="C")
-    sums: Any = 0
-    for tap, weights in zip(_taps(x, attributes), filters, strict=True):
-        sums = sums + tap.reshape(-1, groups, depth).swapaxes(0, 1) @ weights
-    return np.asarray(sums.swapaxes(0, 1).reshape(*tap.shape[:3], neurons).transpose(0, 3, 1, 2))
+    return window_of(attributes).convolve(_channels_last(x), filters, 0).transpose(0, 3, 1, 2)
 
 
 def pool_sums(x: Array, attributes: dict[str, Any]) -> Array:
     """The accumulator for a centred `x`."""
-    return np.asarray(sum(_taps(x, attributes))).transpose(0, 3, 1, 2)
+    return np.asarray(sum(window_of(attributes).taps(_channels_last(x), 0))).transpose(0, 3, 1, 2)
 
 
 def add_sums(a: Array, b: Array, attributes: dict[str, Any]) -> Array:

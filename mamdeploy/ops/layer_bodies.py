@@ -7,10 +7,18 @@ into `y`. Whatever depends on constants alone is folded by the runtime at load.
 from __future__ import annotations
 
 from mamdeploy.ops import sparse
-from mamdeploy.ops.bodies import by_exact_product, computed_zero, in_chunks, is_float, unsigned_weight
+from mamdeploy.ops.bodies import (
+    BOOL,
+    FLOAT,
+    INT32,
+    UINT8,
+    as_unsigned,
+    by_exact_product,
+    computed_zero,
+    in_chunks,
+    is_float,
+)
 from mamdeploy.ops.layer import Kind
-
-_FLOAT, _UINT8, _INT32, _BOOL = 1, 2, 6, 9
 
 
 def layer_body(kind: Kind, is_sparse: bool, int8: bool, *, portable: bool) -> str:
@@ -33,12 +41,12 @@ _DENSE_SIZES = """
 def _starts(is_sparse: bool) -> str:
     """Defines `high_start` and `low_start`, as floats, which hold int8 products exactly."""
     if not is_sparse:
-        return f"high_start = Cast <to = {_FLOAT}> (max_start) low_start = Cast <to = {_FLOAT}> (min_start)"
+        return f"high_start = Cast <to = {FLOAT}> (max_start) low_start = Cast <to = {FLOAT}> (min_start)"
     return f"""
     is_pruned = Less (lengths, inputs)
     nought = Constant <value = float {{0}}> ()
-    given_high = Cast <to = {_FLOAT}> (max_start)
-    given_low = Cast <to = {_FLOAT}> (min_start)
+    given_high = Cast <to = {FLOAT}> (max_start)
+    given_low = Cast <to = {FLOAT}> (min_start)
     pruned_high = Max (given_high, nought)
     pruned_low = Min (given_low, nought)
     high_start = Where (is_pruned, pruned_high, given_high)
@@ -87,7 +95,7 @@ def _dense(
         {_max_plus_min(*starts)}
     """
     return f"""
-    {f"{_centred(_FLOAT)} float_weight = Cast <to = {_FLOAT}> (weight)" if int8 else ""}
+    {f"{_centred(FLOAT)} float_weight = Cast <to = {FLOAT}> (weight)" if int8 else ""}
     before_last_axis = Constant <value = int64[1] {{-2}}> ()
     weights = Mul (neurons, inputs)
     {in_chunks("centred" if int8 else "x", step, result, "weights", neurons=neurons)}
@@ -95,10 +103,10 @@ def _dense(
 
 
 def _int8_product(result: str, portable: bool) -> str:
-    operands = f"transposed = Transpose (weight) input_zero = Cast <to = {_UINT8}> (x_zero_value)"
+    operands = f"transposed = Transpose (weight) input_zero = Cast <to = {UINT8}> (x_zero_value)"
 
     def unsigned(name: str) -> str:
-        return f"{unsigned_weight('transposed')} {name} = MatMulInteger (x, unsigned_weight, input_zero, weight_zero)"
+        return f"{as_unsigned('transposed')} {name} = MatMulInteger (x, unsigned_transposed, input_zero, unsigned_zero)"
 
     if portable:
         return operands + unsigned(result)
@@ -181,7 +189,7 @@ _SEGMENTS = f"""
 
 def _gathering(kind: Kind, int8: bool) -> str:
     """Defines `gathered`, the accumulator. In onnxruntime, GatherElements is ten times as fast here as Gather."""
-    to = _INT32 if _accumulator(kind, int8) == "int32" else _FLOAT
+    to = INT32 if _accumulator(kind, int8) == "int32" else FLOAT
 
     def combine(reduce: str, reduction: str, result: str) -> str:
         return f"""
@@ -223,7 +231,7 @@ def _gathering(kind: Kind, int8: bool) -> str:
     padded_column = Concat <axis = 0> (column, zero)
     slot_column = Gather (padded_column, place)
     slot_weight = Gather (padded_values, place)
-    narrow_column = Cast <to = {_INT32}> (slot_column)
+    narrow_column = Cast <to = {INT32}> (slot_column)
     source_row = Flatten <axis = 0> (narrow_column)
     target_row = Unsqueeze (extra_row, zero)
     two = Constant <value = int64[1] {{2}}> ()
@@ -240,12 +248,12 @@ def _gathering(kind: Kind, int8: bool) -> str:
     """
 
 
-def _activate(source: str, portable: bool = True) -> str:
+def _activate(source: str, portable: bool) -> str:
     """Defines `activated`: `source`, rectified if the attribute `relu` is 1."""
     if not portable:
         return f"""
         relu_flag = Constant <value_int: int = @relu> ()
-        rectifies = Cast <to = {_BOOL}> (relu_flag)
+        rectifies = Cast <to = {BOOL}> (relu_flag)
         activated = If <
             then_branch = rectify () => (float[] rectified) {{ rectified = Relu ({source}) }},
             else_branch = keep () => (float[] kept) {{ kept = Identity ({source}) }}
@@ -263,7 +271,7 @@ def _finish_float() -> str:
     """ReduceMax keeps or drops NaN by its position, so the product of `x` and a column of zeros carries it."""
     return f"""
     biased = Add (stepped, bias)
-    {_activate("biased")}
+    {_activate("biased", portable=True)}
     column_shape = Concat <axis = 0> (inputs, one)
     zeros = ConstantOfShape (column_shape)
     zero_or_nan = MatMul (x, zeros)
@@ -278,22 +286,22 @@ def _requantize(kind: Kind, portable: bool) -> str:
         least = Constant <value = float {{0}}> ()
         greatest = Constant <value = float {{255}}> ()
         rounded = Round (activated)
-        offset = Cast <to = {_FLOAT}> (y_zero)
+        offset = Cast <to = {FLOAT}> (y_zero)
         moved = Add (rounded, offset)
         clipped = Clip (moved, least, greatest)
     """
     # onnxruntime drops the two casts that follow it.
     fast = f"""
         unit = Constant <value = float {{1}}> ()
-        offset = Cast <to = {_UINT8}> (y_zero)
+        offset = Cast <to = {UINT8}> (y_zero)
         quantized = QuantizeLinear (activated, unit, offset)
-        clipped = Cast <to = {_FLOAT}> (quantized)
+        clipped = Cast <to = {FLOAT}> (quantized)
     """
     return f"""
-    accumulator = Cast <to = {_INT32}> (stepped)
+    accumulator = Cast <to = {INT32}> (stepped)
     {guarded_bias if portable and kind == "gemm" else "same_bias = Identity (bias)"}
     biased = Add (accumulator, same_bias)
-    real = Cast <to = {_FLOAT}> (biased)
+    real = Cast <to = {FLOAT}> (biased)
     scaled = Mul (real, scale)
     {_activate("scaled", portable)}
     {is_float("y_zero")}

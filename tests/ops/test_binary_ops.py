@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 from support import BACK_ENDS, first_output, floats, session_on
 
 from mamdeploy import ops
@@ -134,10 +134,9 @@ def test_real_sums_differ_only_where_undecided(back_end, rng, monkeypatch):
     weight, scale, _ = random_arrays(rng, 40, 300, thresholds=True)
     sums = x.astype(np.float64) @ binary.unpack(weight, 300).T
     model = model_of(ops.BINARY_GEMM, x, (weight, scale, sums[0].astype(np.float32)), attributes)
-    accumulators, magnitudes = binary.accumulators(model.graph[0], x)
-    assert_allclose(accumulators, sums)
-    assert_allclose(magnitudes[:, 0], np.abs(x).sum(1), rtol=1e-5)
     undecided = binary.undecided(model.graph[0], x)
+    slack = np.abs(x).sum(1, keepdims=True) * binary.sum_rounding(300)
+    assert_array_equal(undecided, np.abs(sums - sums[0]) <= slack)
     assert undecided[0].all() and undecided[1:].mean() < 0.005
     y = first_output(session_on(back_end, ir.to_proto(model), monkeypatch), x)
     assert_array_equal(y[~undecided], np.where(sums >= sums[0], scale, -scale)[~undecided])
