@@ -83,7 +83,11 @@ def _refit_mam(layer: Layer, x: Array, target: Array) -> Layer:
             own, target[:, index], matrix.values[stored], (high[index], low[index]), layer.relu, penalty
         )
         for _ in range(_MAM_ROUNDS):
-            values[stored], bias[index] = neuron.improve(values[stored], bias[index])
+            weights, offset = neuron.improve(values[stored], bias[index])
+            # Once nothing moves, as in a neuron that never passes its ReLU, another round would repeat this one.
+            if np.float32(offset) == bias[index] and np.array_equal(weights, values[stored]):
+                break
+            values[stored], bias[index] = weights, offset
     return replace(layer, weight=replace(matrix, values=values), bias=bias)
 
 
