@@ -32,6 +32,7 @@ NETWORKS: dict[str, dict[str, Any]] = {
     "TFC_1W1A": {},
     "fashion_mac": {"quantize": "int8"},
 }
+BINARY_LAYERS = (784, 256), (784, 64), (256, 256), (1024, 10), (64, 64)
 DENSE_PRODUCTS = 784 * 256 + 256 * 256 + 256 * 10
 CMSIS_NN = (
     "Quoted, and not run here: CMSIS-NN (commit 99f736a) on a dense int8 network of `fashion_mac`'s shape, counted in"
@@ -63,13 +64,21 @@ def measured(model: Path | onnx.ModelProto, chip: str, x: Floats, **options: Any
         return mamdeploy.benchmark(Path(scratch, "model"), target=chip, data=x).results[0]
 
 
-def binary_layer(chip: str) -> Figures:
-    """784 signs to 256 signs, between other layers."""
+def binary_layer(chip: str, inputs: int, neurons: int) -> tuple[float, float]:
+    """Instructions a MAC, to signs and to int32: of the first and the last of three layers."""
     rng = np.random.default_rng(0)
-    hidden, last = (np.sign(gaussian(rng, *shape)) for shape in ((256, 784), (10, 256)))
-    model = mamdeploy.GraphBuilder(784).sign(zero=1).dense(hidden).sign(zero=1).dense(last).build()
-    layer = next(each for each in measured(model, chip, gaussian(rng, 4, 784)).layers if each.products == hidden.size)
-    return {"instructions a MAC": f"{layer.cost / layer.products:.3f}"}
+    builder = mamdeploy.GraphBuilder(inputs)
+    for shape in (neurons, inputs), (inputs, neurons), (neurons, inputs):
+        builder = builder.sign(zero=1).dense(np.sign(gaussian(rng, *shape)))
+    first, _, last = (x for x in measured(builder.build(), chip, gaussian(rng, 16, inputs)).layers if x.products)
+    return first.cost / first.products, last.cost / last.products
+
+
+def print_binary_layers() -> None:
+    print(f"\n| Inputs, neurons | Output | {' | '.join(CHIPS)} |\n|---|---|{'--:|' * len(CHIPS)}")
+    for inputs, neurons in BINARY_LAYERS:
+        costs = [binary_layer(chip, inputs, neurons) for chip in CHIPS]
+        print_rows(f"{inputs}, {neurons}", [{"signs": f"{a:.2f}", "int32": f"{b:.2f}"} for a, b in costs])
 
 
 def integer_network(x: Floats) -> onnx.ModelProto:
@@ -136,7 +145,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         write_rival(Path(scratch))
         print_rows("`fashion_mac` int8, emx-onnx-cgen", [rival(chip, Path(scratch)) for chip in CHIPS])
-    print_rows("Binary dense 784→256", [binary_layer(chip) for chip in CHIPS])
+    print_binary_layers()
     print("\nMeans over the test images. RAM is the arena, the stack and the outputs.\n")
     print(*(f"- {chip}: `{each.compiler}`" for chip, each in zip(CHIPS, results, strict=True)), sep="\n")
     print(f"\n{CMSIS_NN}")

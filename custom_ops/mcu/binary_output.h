@@ -53,18 +53,17 @@ MAMDEPLOY_INLINED void binary_finish(const struct binary_job* job, uint32_t pixe
     const int32_t* best = job->best + group * o->spacing;
     if (o->thresholds) {
       binary_signs(o, best, first, (uint32_t*)job->y, position);
-      continue;
-    }
-    MAMDEPLOY_ROLLED
-    for (uint32_t i = 0; i < o->neurons; ++i) {
-      if (o->affine) {
-        const float* affine = o->affine + 2 * (first + i);
+    } else if (o->affine) {
+      const float* affine = o->affine + 2 * first;
+      MAMDEPLOY_ROLLED
+      for (float *y = (float*)job->y + position, *end = y + o->neurons; y != end; ++best, affine += 2) {
         // Volatile, so that no compiler fuses the two roundings into one.
-        const volatile float scaled = (holds_ranks ? unranked(best[i]) : (float)best[i]) * affine[0];
-        ((float*)job->y)[position + i] = scaled + affine[1];
-      } else {
-        ((int32_t*)job->y)[position + i] = best[i];
+        const volatile float scaled = (holds_ranks ? unranked(*best) : (float)*best) * affine[0];
+        *y++ = scaled + affine[1];
       }
+    } else {
+      MAMDEPLOY_ROLLED
+      for (int32_t *y = (int32_t*)job->y + position, *end = y + o->neurons; y != end;) *y++ = *best++;
     }
   }
 }

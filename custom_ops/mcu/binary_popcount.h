@@ -38,6 +38,23 @@ MAMDEPLOY_APART uint32_t count_mismatches(const uint32_t* x, const uint32_t* w, 
   return total + sum_of_bytes(bytes);
 }
 
+// For rows of under 8 words, where a call of `count_mismatches` for each would cost as much as the counting.
+MAMDEPLOY_APART void popcount_short_rows(const struct binary_popcount* p, const uint32_t* patch, const uint32_t* w,
+                                         int32_t* best) {
+  const uint32_t words = p->words, length = p->length;
+  MAMDEPLOY_ROLLED
+  for (const int32_t* end = best + p->output.neurons; best != end; ++best, w += words) {
+    uint32_t bytes = 0, i = words;
+    MAMDEPLOY_ROLLED
+    do {
+      --i;
+      bytes += ones_by_byte(patch[i] ^ w[i]);
+    } while (i);
+    const int32_t sum = (int32_t)(length - 2 * sum_of_bytes(bytes));
+    if (sum > *best) *best = sum;
+  }
+}
+
 MAMDEPLOY_APART int popcount_patch(const struct binary_job* job, const struct binary_place* place, uint32_t group,
                                    int32_t pad_value, uint32_t* patch) {
   const struct binary_popcount* p = (const struct binary_popcount*)job->kernel;
@@ -58,6 +75,11 @@ MAMDEPLOY_APART void popcount_visit(const void* data, const struct binary_place*
   for (uint32_t group = 0; group < p->output.groups; ++group) {
     // Padding of 0 is neither bit, but the mean of both.
     const int has_zeros = popcount_patch(job, place, group, pad_value, patch) && !pad_value;
+    if (words < 8 && !has_zeros) {
+      popcount_short_rows(p, patch, weights, best);
+      best += p->output.neurons, weights += p->output.neurons * words;
+      continue;
+    }
     if (has_zeros) popcount_patch(job, place, group, 1, other);
     MAMDEPLOY_ROLLED
     for (const int32_t* end = best + p->output.neurons; best != end; ++best, weights += words) {

@@ -1,4 +1,5 @@
-// The windows of a binary convolution and of its max pool.
+// The windows of a binary convolution and of its max pool. sliding.h steps a pointer through bytes in order; here a
+// pixel may start at any bit, and the pool asks for the convolution's pixels out of order, so places are indices.
 #ifndef MAMDEPLOY_BINARY_WALK_H
 #define MAMDEPLOY_BINARY_WALK_H
 

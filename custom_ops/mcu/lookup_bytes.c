@@ -15,10 +15,12 @@ static void lookup_bytes(const struct lookup_bytes* p, const uint8_t* x, uint8_t
   (void)scratch;
   UNROLLED(1) for (uint32_t outer = p->outer; outer; --outer) {
     if (inner == 1) {
-      UNROLLED(1) for (const uint8_t* table = first; table != last; table += 256)* y++ = table[*x++];
+      UNROLLED(1)
+      for (const uint8_t* table = first; table != last; table += 256) *y++ = table[*x++];
     } else {
       UNROLLED(1) for (const uint8_t* table = first; table != last; table += 256) {
-        UNROLLED(4) for (uint32_t left = inner; left; --left)* y++ = table[*x++];
+        UNROLLED(4)
+        for (uint32_t left = inner; left; --left) *y++ = table[*x++];
       }
     }
   }

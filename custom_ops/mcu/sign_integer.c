@@ -2,12 +2,12 @@
 #include "sign_pack.h"
 
 #if defined(__ARM_FEATURE_SIMD32)
+#include <arm_acle.h>
+
 MAMDEPLOY_INLINED uint32_t sign_shuffle(uint32_t bits, uint32_t mask, uint32_t shift) {
   const uint32_t swapped = (bits ^ bits >> shift) & mask;
   return bits ^ swapped ^ swapped << shift;
 }
-
-#include <arm_acle.h>
 
 // Two int16 at a time, into the halves of a word, which four swaps then interleave.
 static void sign_pairs(const aliased_word* x, uint32_t words, uint32_t last_negative, aliased_word* y) {

@@ -28,11 +28,13 @@ def test_estimates_are_within_a_quarter_of_the_counts(target):
     assert not wrong
 
 
-@pytest.mark.parametrize(("target", "most"), [("cortex-m4", 0.25), ("cortex-m0", 0.36)])
-def test_instructions_for_each_binary_product(rng, target, most):
-    cases = [random_binary_case(rng, "sign", (1, 1024), 256, y_dtype) for y_dtype in ("sign", "int32")]
+@pytest.mark.parametrize(("target", "large", "small"), [("cortex-m4", 0.25, 0.9), ("cortex-m0", 0.36, 1.3)])
+def test_instructions_for_each_binary_product(rng, target, large, small):
+    layers = [(1024, 256, "sign", large), (1024, 256, "int32", large), (64, 64, "int32", small)]
+    cases = [random_binary_case(rng, "sign", (1, inputs), neurons, y_dtype) for inputs, neurons, y_dtype, _ in layers]
     cases = [replace(case, kernel=preferred(candidates(case.step, TARGETS[target]), "speed").kernel) for case in cases]
-    assert max(count for _, _, count in run_cases(cases, target)) <= most * 1024 * 256
+    for (inputs, neurons, _, most), (_, _, count) in zip(layers, run_cases(cases, target), strict=True):
+        assert count <= most * inputs * neurons
 
 
 def measure(path, images, target, folder):

@@ -32,11 +32,9 @@
 #if defined(__GNUC__) || defined(__clang__)
 /* Kernels share headers, and need not use all of one. */
 #pragma GCC diagnostic ignored "-Wunused-function"
-#define MAMDEPLOY_NOINLINE __attribute__((noinline))
 #define MAMDEPLOY_INFINITY __builtin_inff()
 #define MAMDEPLOY_NAN __builtin_nanf("")
 #else
-#define MAMDEPLOY_NOINLINE
 #define MAMDEPLOY_INFINITY ((float)(1e300 * 1e300))
 #define MAMDEPLOY_NAN (MAMDEPLOY_INFINITY * 0.0f)
 #endif

@@ -46,16 +46,19 @@ def _popcount(shape: BinaryShape, target: Target) -> Call:
     weights[:, 1:paired:2] ^= weights[:, :paired:2]
     output = output_fields(shape, shape.neurons // step.group)
     fields: dict[str, Field] = {"output": output, "weights": weights, "length": shape.length, "words": words}
-    repeats = 1 + shape.padded_share() * shape.pads_with_zeros
-    rows = shape.visits * shape.neurons * repeats
+    # A patch with padding of 0 is counted twice, and never as short rows.
+    twice = shape.padded_share() * shape.pads_with_zeros
+    rows = shape.visits * shape.neurons * (1 + twice)
+    short_rows = shape.visits * shape.neurons * (1 - twice) * (not paired)
     counts = {
-        "neuron": rows,
+        "neuron": rows - short_rows,
+        "short_neuron": short_rows,
         "long_neuron": rows * (paired > 0),
         "block": rows * paired / 8,
         "word": rows * (words % 8),
     }
     instructions = estimate("binary_popcount", target, **counts) + output_instructions(shape, target)
-    instructions += round(repeats * shape.gather_instructions(target))
+    instructions += round((1 + twice) * shape.gather_instructions(target))
     scratch = 4 * (shape.neurons + words * (1 + shape.pads_with_zeros))
     return shape.sign_call("binary_popcount", fields, instructions, scratch, "bits by neuron")
 

@@ -43,9 +43,9 @@ class Slide:
 
 def slides(window: Window, sizes: Sequence[int]) -> list[Slide]:
     """Down and across."""
+    numbers = window.shape, window.strides, window.pads, window.dilations
     return [
-        Slide(size, window.output_size(axis, size) or 0, *(int(numbers[axis]) for numbers in steps))
-        for steps in [(window.shape, window.strides, window.pads, window.dilations)]
+        Slide(size, window.output_size(axis, size) or 0, *(int(each[axis]) for each in numbers))
         for axis, size in enumerate(sizes)
     ]
 

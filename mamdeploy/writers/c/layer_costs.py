@@ -5,8 +5,8 @@ from __future__ import annotations
 from mamdeploy.targets import Target
 from mamdeploy.writers.c.cores import Costs
 
-# Least-squares fits to the emulators' counts, on layers like those of tests/mcu/cost_cases.py.
-_COSTS = {
+# Least-squares fits to the emulators' counts. tests/mcu/fit_costs.py prints a table anew.
+COSTS = {
     "binary_float": {
         "call": Costs(1774, 1389, 0, 0),
         "patch": Costs(0, 0, 351, 310),
@@ -26,10 +26,10 @@ _COSTS = {
         "run": Costs(52, 20, 30, 27),
     },
     "binary_output": {
-        "sign": Costs(19.1, 17.2, 14.8, 11.8),
-        "group": Costs(157, 126, 76, 106),
-        "float32": Costs(259, 191, 24, 21),
-        "int32": Costs(17.4, 14.9, 12, 13.3),
+        "sign": Costs(19.7, 16.4, 13.7, 10.8),
+        "group": Costs(146, 130, 106, 116),
+        "float32": Costs(259, 195, 16.8, 14),
+        "int32": Costs(9, 11.1, 6.6, 5.1),
     },
     "binary_patch": {
         "patch": Costs(314, 306, 283, 252),
@@ -38,11 +38,12 @@ _COSTS = {
         "shifted_word": Costs(107, 74, 70, 76),
     },
     "binary_popcount": {
-        "call": Costs(79, 142, 116, 89),
-        "neuron": Costs(43, 65, 37, 34),
-        "long_neuron": Costs(67, 55, 48, 55),
-        "block": Costs(98, 71, 70, 65),
-        "word": Costs(17.4, 18.1, 13.3, 12.4),
+        "call": Costs(60, 156, 65, 51),
+        "neuron": Costs(29, 65, 33, 39),
+        "short_neuron": Costs(27, 14.9, 16.4, 23),
+        "long_neuron": Costs(76, 53, 51, 51),
+        "block": Costs(98, 71, 70, 66),
+        "word": Costs(19.2, 17.8, 13.8, 12.1),
     },
     "binary_sliced": {
         "call": Costs(43, 136, 52, 33),
@@ -122,6 +123,6 @@ _COSTS = {
 
 
 def estimate(kernel: str, target: Target, **counts: float) -> int:
-    costs = _COSTS[kernel]
+    costs = COSTS[kernel]
     units = {"call": 1, **counts} if "call" in costs else counts
     return round(sum(costs[unit].on(target) * count for unit, count in units.items()))

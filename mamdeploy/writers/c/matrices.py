@@ -70,7 +70,7 @@ def int8_matrix(
 ) -> Matrix:
     """`rows` is how many rows of inputs the kernel takes in a pass on a core with the DSP extension: 1 or 2."""
     groups, neurons, inputs = weight.shape
-    packed = _vectors(weight) if target.helium else _pairs(weight, rows) if target.dsp else _columns(weight, target)
+    packed = _vectors(weight) if target.helium else _pairs(weight, rows) if target.dsp else _columns(weight)
     output = requantization(quantization, dtype, relu, sum_reach(weight.reshape(-1, inputs), bias, quantization.x_zero))
     starts = packed.offsets.copy()
     starts[:, :neurons] += folded_bias(weight, bias.reshape(groups, neurons), quantization.x_zero)
@@ -99,7 +99,7 @@ def _unsigned(weight: Array) -> Array:
     return np.asarray(weight.view(np.uint8) ^ 0x80)
 
 
-def _columns(weight: Array, target: Target) -> _Packed:
+def _columns(weight: Array) -> _Packed:
     groups, neurons, inputs = weight.shape
     blocks, loose = divmod(neurons, _BLOCK)
     instructions = blocks * (28.5 * inputs + 30) + loose * (7 * inputs + 8) + 4.5 * inputs + 8 * neurons + 50

@@ -38,7 +38,8 @@ class Source:
         inputs, outputs = ([_argument(tensor, plan) for tensor in side] for side in (plan.inputs, plan.outputs))
         entry = Entry(function, inputs, outputs, order.arena_bytes, _account(order.invocations), tuple(plan.omitted))
         names = dict(zip((*plan.inputs, *plan.outputs), argument_names(entry), strict=True))
-        kernels = "".join(self._kernels.include(f"{each.call.kernel}.c") for each in order.invocations)
+        files = ["inlining.h", *(f"{each.call.kernel}.c" for each in order.invocations)]
+        kernels = "".join(map(self._kernels.include, files))
         # With some prefixes, a public name is also that of a kernel's helper.
         kernels = self._public.sub(r"\1_", kernels)
         stages = [self._stage(each) for each in order.invocations]
@@ -62,7 +63,7 @@ class Source:
         inputs = ("x", "other")[: len(each.step.inputs)]
         return name, (
             f"\nstatic const struct {kernel} {name}_parameters = {initializer};\n"
-            f"static MAMDEPLOY_NOINLINE void {name}({''.join(f'const void *{x}, ' for x in inputs)}"
+            f"MAMDEPLOY_APART void {name}({''.join(f'const void *{x}, ' for x in inputs)}"
             f"void *y, void *scratch) {{\n  {kernel}(&{name}_parameters, {', '.join(inputs)}, y, scratch);\n}}\n"
         )
 
