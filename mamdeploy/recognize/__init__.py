@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from mamdeploy.errors import ModelError
 from mamdeploy.recognize.binary import fuse_binary_layers
 from mamdeploy.recognize.binary.checkpoints import Checkpoint, checkpoints
 from mamdeploy.recognize.dynamic import note_dynamic_layers
@@ -23,4 +24,7 @@ def recognize(model: ir.Model) -> list[Skipped]:
 
     A family that changes the graph leaves it tidy and with its shapes, so one that finds nothing need not walk it.
     """
-    return [entry for fuse in _FAMILIES for entry in fuse(model)]
+    try:
+        return [entry for fuse in _FAMILIES for entry in fuse(model)]
+    except RecursionError as error:
+        raise ModelError("a quantised tensor goes through hundreds of moves in a row; merge those nodes") from error

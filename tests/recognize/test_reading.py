@@ -150,6 +150,7 @@ def test_weights_over_2_gb_are_never_read_while_loading(tmp_path):
     tensor.ClearField("raw_data")
     (tmp_path / "m.onnx").write_bytes(source.SerializeToString())
     with (tmp_path / "m.data").open("wb") as file:
+        file.write(np.float32([1, 2, 3]).tobytes())
         file.truncate(32768 * 20000 * 4)
     model = load_model(tmp_path / "m.onnx")
     assert recognize(model) == []

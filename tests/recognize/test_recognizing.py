@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from recognize.spellings import model_of, op_types, weights
 
+from mamdeploy.errors import ModelError
 from mamdeploy.graph import dims
 from mamdeploy.recognize import load_model, recognize
 from mamdeploy.recognize.shapes import Shapes
@@ -62,6 +63,13 @@ def test_a_node_that_does_not_fit_its_input_is_left_for_the_runtime_to_report(bo
 def test_scales_that_do_not_fit_their_weights_are_reported(body):
     (skipped,) = recognize(load_model(model_of(body, **CONSTANTS)))
     assert "do not fit their axis" in skipped.reason or "one for each neuron" in skipped.reason
+
+
+def test_an_endless_chain_of_moves_is_refused():
+    moves = " ".join(f"t{at + 1} = Transpose(t{at})" for at in range(1000))
+    body = f"q = QuantizeLinear(x, $1.0) t0 = DequantizeLinear(q, $1.0) {moves} y = QuantizeLinear(t1000, $2.0)"
+    with pytest.raises(ModelError, match="hundreds of moves"):
+        recognize(load_model(model_of(body, outputs="uint8[N,12] y")))
 
 
 def test_an_ordinary_network_has_each_shape_inferred_once(monkeypatch):

@@ -44,10 +44,11 @@ def has_two_valued_weights(node: ir.Node) -> bool:
     if weight is None or weight.size == 0 or weight.dtype.kind != "f":
         return False
     rows = weight.reshape(len(weight), -1) if weight.ndim else weight.reshape(1, 1)
-    low, high = rows.min(), rows.max()
-    if low < 0 < high and any(m.shape[1] > 1 and split_signs(m) is not None for m in (rows, rows.T)):
+    # Ordinary weights fail each test on their first row or column, so a large file is not read.
+    if any(m.shape[1] > 1 and split_signs(m) is not None for m in (rows, rows.T)) and rows.min() < 0 < rows.max():
         return True
-    return bool(low < high and rows.size > 2 and all(((m == low) | (m == high)).all() for m in (rows[0], rows)))
+    is_two_valued = all(((m == m.min()) | (m == m.max())).all() for m in (rows[0], rows))
+    return bool(is_two_valued and rows.size > 2 and rows.min() < rows.max())
 
 
 def read_layer(node: ir.Node, shapes: Shapes) -> SourceLayer:
