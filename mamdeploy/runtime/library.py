@@ -17,7 +17,7 @@ from mamdeploy.extras import needs_extra
 from mamdeploy.files import packaged
 
 MOST_THREADS = 1024
-_FATAL_ONLY = 4
+FATAL_ONLY = 4
 _MISSING_DECODER = "com.microsoft.extensions:DecodeImage"
 _DILATED_SAME = (
     "onnxruntime cannot run a Conv that has both dilations and auto_pad SAME; "
@@ -56,20 +56,28 @@ def check_threads(threads: int) -> None:
 def open_session(
     model: Path | bytes, name: str, threads: int = 1, kernels: bool = True, optimize: bool = True, guard: bool = False
 ) -> ort.InferenceSession:
-    """A CPU session. Without `kernels`, it is what a user of stock onnxruntime gets.
+    """A CPU session. Without `kernels`, it is what a user of stock onnxruntime gets."""
+    return load_session(model, name, session_options(threads, kernels, optimize), guard)
 
-    A model that decodes images also gets onnxruntime-extensions and, with `guard`, checks each image first.
-    """
+
+def session_options(threads: int = 1, kernels: bool = True, optimize: bool = True) -> ort.SessionOptions:
     check_threads(threads)
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     # Errors arrive as exceptions; onnxruntime would also print them.
-    options.log_severity_level = _FATAL_ONLY
+    options.log_severity_level = FATAL_ONLY
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     if kernels:
         instruction_set()
         options.register_custom_ops_library(library_path())
+    return options
+
+
+def load_session(
+    model: Path | bytes, name: str, options: ort.SessionOptions, guard: bool = False
+) -> ort.InferenceSession:
+    """A model that decodes images also gets onnxruntime-extensions and, with `guard`, checks each image first."""
 
     def load(kind: type[ort.InferenceSession]) -> ort.InferenceSession:
         with onnxruntime_errors(f"onnxruntime cannot load {name}"):

@@ -17,13 +17,12 @@ import onnxruntime as ort
 from mamdeploy.errors import ModelError
 from mamdeploy.files import temporary_path
 from mamdeploy.graph import Array
-from mamdeploy.runtime.library import library_path, onnxruntime_errors
+from mamdeploy.runtime.library import FATAL_ONLY, load_session, onnxruntime_errors, session_options
 
 _RUNS = 4
 # After so many seconds no further run starts, and after so many a run is stopped.
 _ENOUGH_SECONDS = 0.25
 _MOST_SECONDS = 10
-_FATAL_ONLY = 4
 _EVENT_SUFFIX = "_kernel_time"
 _SUBGRAPHS = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
@@ -38,7 +37,7 @@ class Profile:
 
 def profile(file: Path, feeds: Mapping[str, Array]) -> Profile:
     """Each node's best time over a few runs on one thread, with our kernels."""
-    with temporary_path() as optimized, onnxruntime_errors("onnxruntime cannot run it"):
+    with temporary_path() as optimized:
         session = _session(file, optimized)
         try:
             runs, _ = _run(session, feeds)
@@ -60,27 +59,26 @@ def profile(file: Path, feeds: Mapping[str, Array]) -> Profile:
 
 
 def _session(file: Path, optimized: Path) -> ort.InferenceSession:
-    options = ort.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, _FATAL_ONLY
+    options = session_options()
     options.enable_profiling, options.profile_file_prefix = True, str(optimized.with_name("profile"))
     options.optimized_model_filepath = str(optimized)
     options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
-    options.register_custom_ops_library(library_path())
-    return ort.InferenceSession(str(file), options, providers=["CPUExecutionProvider"], enable_fallback=False)
+    return load_session(file, "it", options)
 
 
 def _run(session: ort.InferenceSession, feeds: Mapping[str, Array]) -> tuple[int, float]:
     """How many runs there were, and the microseconds of the fastest."""
     options, times = ort.RunOptions(), list[float]()
-    options.log_severity_level = _FATAL_ONLY
+    options.log_severity_level = FATAL_ONLY
     deadline = threading.Timer(_MOST_SECONDS, setattr, (options, "terminate", True))
     deadline.start()
     try:
-        while len(times) < _RUNS and sum(times) < _ENOUGH_SECONDS:
-            start = time.perf_counter()
-            session.run(None, dict(feeds), options)
-            times.append(time.perf_counter() - start)
-    except Exception as error:
+        with onnxruntime_errors("onnxruntime cannot run it"):
+            while len(times) < _RUNS and sum(times) < _ENOUGH_SECONDS:
+                start = time.perf_counter()
+                session.run(None, dict(feeds), options)
+                times.append(time.perf_counter() - start)
+    except ModelError as error:
         if options.terminate:
             raise ModelError(f"one run takes over {_MOST_SECONDS} s") from error
         raise
