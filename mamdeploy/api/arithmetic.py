@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 
 from mamdeploy import ops
+from mamdeploy.api.columns import term_sizes
 from mamdeploy.api.probing import probe
 from mamdeploy.api.segments import node_fault
 from mamdeploy.graph import Array, constant, describe, format_shape, sole_reader
@@ -74,9 +74,7 @@ def _layer_fault(layer: ops.Layer, x: Array, y: Array) -> str | None:
     expected = layer.apply(x)
     wrong = unequal(expected, y)
     if layer.kind == "gemm" and not layer.quantization and wrong.any():
-        absolute = replace(weight, values=abs(values)) if isinstance(weight, ops.SparseMatrix) else abs(values)
-        magnitude = ops.Layer("gemm", absolute, abs(layer.bias)).apply(abs(x))
-        slack = _ROUNDING_MARGIN * sum_rounding(layer.inputs) * magnitude + np.finfo(np.float32).tiny
+        slack = _ROUNDING_MARGIN * sum_rounding(layer.inputs) * term_sizes(layer, x) + np.finfo(np.float32).tiny
         with np.errstate(invalid="ignore"):
             wrong &= np.isfinite(slack) & ~(abs(expected - y) <= slack)
     return describe_difference(expected, y, wrong)

@@ -13,7 +13,7 @@ from mamdeploy.api.benchmarking import rotating_feeds
 from mamdeploy.data import Samples
 from mamdeploy.files import temporary_path
 from mamdeploy.graph import tidy
-from mamdeploy.runtime.runner import Runner, fixed_batch
+from mamdeploy.runtime.runner import Runner, smallest_batch
 from mamdeploy.runtime.tapping import save_lightly
 from mamdeploy.runtime.timing import time_calls
 from mamdeploy.writers import choose_storage
@@ -44,5 +44,5 @@ def written_bytes(draft: Path) -> int:
 
 
 def latency(runner: Runner, samples: Samples) -> float:
-    size = (samples.batched and fixed_batch(runner.inputs)) or 1
-    return median(time_calls(runner.execute, rotating_feeds(samples, size), TIMING_SECONDS))
+    feeds = rotating_feeds(samples, smallest_batch(runner.inputs, samples))
+    return median(time_calls(runner.execute, feeds, TIMING_SECONDS))

@@ -83,7 +83,7 @@ class Job:
 
     def _write(self, path: Path, portable: bool) -> Comparison:
         write_onnx(with_barriers(self.source.model), path, portable=portable)
-        return verify(self.source, path, self.samples, lossless=self.lossless)
+        return verify(self.source, path, self.samples, lossless=self.lossless, portable=portable)
 
 
 @dataclass(frozen=True)

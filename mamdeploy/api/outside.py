@@ -16,7 +16,7 @@ from mamdeploy.errors import MamdeployError
 from mamdeploy.files import temporary_path
 from mamdeploy.graph import dims, initializer_tensors, tidy
 from mamdeploy.runtime.profiling import profile
-from mamdeploy.runtime.runner import fixed_batch, input_specs
+from mamdeploy.runtime.runner import input_specs, smallest_batch
 from mamdeploy.runtime.tapping import save_lightly
 
 # Profiling copies the weights twice, and runs the model.
@@ -77,7 +77,7 @@ def _time_share(model: ir.Model, layer_nodes: Collection[ir.Node], samples: Samp
     copies = [copy for node, copy in zip(originals, model.graph.all_nodes(), strict=True) if node in layer_nodes]
     ops.attach_bodies(model)
     tidy(model)
-    feeds = rotating_feeds(samples, (samples.batched and fixed_batch(input_specs(model))) or 1)[0]
+    feeds = rotating_feeds(samples, smallest_batch(input_specs(model), samples))[0]
     with temporary_path() as path:
         measured = profile(save_lightly(model, path), feeds)
     written = {(node.name, node.op_type) for node in model.graph.all_nodes()}

@@ -19,10 +19,12 @@ from mamdeploy.api.catalogue import locate
 from mamdeploy.api.probing import probe
 from mamdeploy.api.real_data import read_quantizing
 from mamdeploy.api.tflite_source import TfliteOrigin
+from mamdeploy.builders.images import with_image_front
 from mamdeploy.data import DataSource, Samples
 from mamdeploy.errors import ModelError, UsageError
 from mamdeploy.files import temporary_writes
 from mamdeploy.graph import initializer_tensors
+from mamdeploy.images.preprocessing import ImageInput, Preprocessing
 from mamdeploy.ops.ports import port_grids
 from mamdeploy.recognize import external_files, load_model
 from mamdeploy.recognize.loading import SourceTensors, source_tensors
@@ -114,6 +116,15 @@ class Source(Artifact):
         origin = TfliteOrigin(path, translation, source.file, interface)
         size = path.stat().st_size
         return replace(source, name=str(path), files={path}, bytes=size, interface=interface, tflite=origin)
+
+    def with_decoder(self, settings: Preprocessing) -> Source:
+        """The same model, taking the bytes of an image."""
+        with temporary_writes():
+            file = self._scratch.path("decoding.onnx")
+            write_onnx(with_image_front(self.model, ImageInput.of(self.interface.inputs, settings)), file)
+        source = Source.open(file)
+        interface = replace(source.interface, name=self.name)
+        return replace(source, name=self.name, interface=interface, _scratch=self._scratch)
 
     def read_samples(self, data: DataSource | None, *, finite: bool = True) -> Samples | None:
         return read_quantizing(self, data, port_grids(self.model), finite=finite)

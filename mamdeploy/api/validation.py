@@ -10,18 +10,19 @@ from mamdeploy.api.conformance import Agreement, agreement
 from mamdeploy.api.devices import Placement, affordable_calls, calls_of, device_runner
 from mamdeploy.api.onnx_export import Job
 from mamdeploy.api.opening import TfliteFile, as_c, open_artifact, placement_of
-from mamdeploy.api.segments import find_cuts, first_fault, source_for
+from mamdeploy.api.segments import excuse_ties, find_cuts, first_fault, source_for
 from mamdeploy.api.sources import CHECKED_SAMPLES, ModelSource, Source
 from mamdeploy.api.tflite_source import TfliteOrigin
 from mamdeploy.api.verification import affordable
 from mamdeploy.data import DataSource, Samples
 from mamdeploy.errors import ModelError, UsageError
 from mamdeploy.graph import TensorSpec, format_shape
+from mamdeploy.images.preprocessing import Preprocessing
 from mamdeploy.manifest import Manifest
 from mamdeploy.recognize import recognize
 from mamdeploy.runtime.compare import Classes, Comparison, compare, unequal
 from mamdeploy.runtime.generate import Shapes
-from mamdeploy.runtime.runner import Runner, input_specs
+from mamdeploy.runtime.runner import Runner, input_specs, takes_images
 from mamdeploy.writers import choose_storage
 
 _OP_BY_OP = "equal op by op, up to the rounding of TFLite's kernels"
@@ -58,6 +59,7 @@ def validate(
     expected, actual = open_artifact(reference), open_artifact(candidate, placement)
     if isinstance(expected, TfliteFile) and not isinstance(actual, TfliteFile):
         expected = _readable(expected) or expected
+    expected, actual = _decoding_like(expected, actual), _decoding_like(actual, expected)
     _require_same_interface(expected, actual)
     if data is None:
         data = expected.own_data or actual.own_data
@@ -74,14 +76,10 @@ def validate(
         finding = pair.by_segments(expected, actual)
     else:
         finding = pair.by_outputs()
-    comparison = finding.comparison
-    if max_error is None:
-        return ValidateReport(
-            expected.name, actual.name, not finding.fault, finding.fault or finding.verdict, comparison
-        )
-    passed = comparison.relative_error <= max_error
-    verdict = f"relative error {comparison.relative_error:.3g} is {'within' if passed else 'over'} {max_error:g}"
-    return ValidateReport(expected.name, actual.name, passed, verdict, comparison)
+    if max_error is not None:
+        finding = _within(finding.comparison, max_error)
+    verdict = finding.fault or finding.verdict
+    return ValidateReport(expected.name, actual.name, not finding.fault, verdict, finding.comparison)
 
 
 @dataclass(frozen=True)
@@ -149,6 +147,24 @@ class _Pair:
         )
 
 
+def _within(comparison: Comparison, max_error: float) -> _Finding:
+    error = f"relative error {comparison.relative_error:.3g}"
+    if not comparison.relative_error <= max_error:
+        return _Finding(comparison, f"{error} is over {max_error:g}")
+    verdict = f"{error} is within {max_error:g}"
+    if lost := [output.name for output in comparison.outputs if output.is_lost and output.mismatches]:
+        return _Finding(comparison, f"{verdict}, but output {lost[0]!r} is no better than a constant")
+    return _Finding(comparison, None, verdict)
+
+
+def _decoding_like(artifact: Artifact, other: Artifact) -> Artifact:
+    """Beside a file that takes images, a model that takes pixels gets them as that file says it prepares them."""
+    if not isinstance(artifact, Source) or takes_images(artifact.model) or not takes_images(other.model):
+        return artifact
+    settings = Preprocessing.from_metadata(other.model.metadata_props)
+    return artifact.with_decoder(settings) if settings else artifact
+
+
 def _origin(artifact: Artifact) -> TfliteOrigin | None:
     return artifact.tflite if isinstance(artifact, Source) else None
 
@@ -204,8 +220,10 @@ def _find_fault(reference: Source, candidate: Source, samples: Samples, comparis
     if candidate.model.producer_name == "mamdeploy":
         recognize(reference.model)
         cuts = find_cuts(reference, among=candidate.tensors)
+    if not comparison.equal and not excuse_ties(cuts):
+        return comparison.describe_mismatch()
     if not cuts:
-        return None if comparison.equal else comparison.describe_mismatch()
+        return None
     # A mismatch is excused only if its own sample passes.
     samples = affordable(reference, samples, cuts) if comparison.equal else samples
     runner = source_for(reference, cuts)

@@ -10,8 +10,9 @@ import onnx_ir as ir
 
 from mamdeploy import ops
 from mamdeploy.api.arithmetic import arithmetic_fault
+from mamdeploy.api.pieces import needs_pieces
 from mamdeploy.api.probing import probe
-from mamdeploy.api.segments import Cut, find_cuts, first_fault, source_for
+from mamdeploy.api.segments import Cut, excuse_ties, find_cuts, first_fault, first_fault_in_pieces, source_for
 from mamdeploy.api.sources import Source
 from mamdeploy.data import Samples
 from mamdeploy.errors import VerificationError
@@ -19,7 +20,7 @@ from mamdeploy.graph import dims, tidy
 from mamdeploy.recognize.quantized.ties import requantized
 from mamdeploy.runtime.compare import Classes, Comparison, compare, compare_outputs
 from mamdeploy.runtime.generate import DEFAULT_AXIS
-from mamdeploy.runtime.runner import Runner, fixed_batch
+from mamdeploy.runtime.runner import Runner, smallest_batch
 
 _NAME = "the exported model"
 
@@ -35,21 +36,21 @@ _MOST_PIXELS = 1 << 22
 _FEWEST_IMAGES = 2
 
 
-def verify(source: Source, draft: Path, samples: Samples, *, lossless: bool) -> Comparison:
+def verify(source: Source, draft: Path, samples: Samples, *, lossless: bool, portable: bool = False) -> Comparison:
     """Check `draft`, written from `source.model`, with and without our kernels, and compare it with the source."""
     # Tensors are found in the file by name.
     tidy(source.model)
-    modes = (False, True) if ops.custom_nodes(source.model) else (False,)
+    modes = (False, True) if ops.custom_nodes(source.model) and not portable else (False,)
     check = _verify_lossless if lossless else _verify_lossy
     return check(source, draft, samples, modes)
 
 
 def affordable(source: Source, samples: Samples, cuts: Sequence[Cut] = ()) -> Samples:
     """As many of `samples` as a check against the source can take in seconds."""
-    values = sum(_values_a_sample(cut.value) for cut in cuts if cut.is_fed)
+    values = sum(_values_a_sample(cut.value) for cut in cuts if cut.role != "shown")
     most = min(_MOST_SAMPLES, _MOST_PRODUCTS // max(source.weights, 1), _MOST_VALUES // max(values, 1))
-    count, batch = max(_FEWEST_SAMPLES, most), fixed_batch(source.interface.inputs) if samples.batched else None
-    return samples.spread(count + -count % (batch or 1))
+    count = max(_FEWEST_SAMPLES, most)
+    return samples.spread(count + -count % smallest_batch(source.interface.inputs, samples))
 
 
 def _values_a_sample(value: ir.Value) -> int:
@@ -66,6 +67,10 @@ def _verify_lossless(source: Source, draft: Path, samples: Samples, modes: Seque
     batches = list(samples.batches(interface.batch_size(samples)))
     # Each session is gone before the next opens: it holds a copy of the weights.
     expected = source_for(source, cuts).call_each(batches)
+    calls = list(zip(map(interface.feeds, batches), expected, strict=True))
+    if True in modes and needs_pieces(source.model):
+        _require(first_fault_in_pieces(draft, interface, cuts, calls), kernels=False)
+        modes = (True,)
     for kernels in modes:
         actual = _written(source, draft, kernels).call_each(batches)
         pairs = (
@@ -74,9 +79,8 @@ def _verify_lossless(source: Source, draft: Path, samples: Samples, modes: Seque
         )
         comparison = compare_outputs(interface.outputs, pairs, samples, classes)
         if cuts:
-            calls = zip(map(interface.feeds, batches), expected, strict=True)
             _require(first_fault(draft, interface, cuts, calls, kernels=kernels), kernels)
-        elif not comparison.equal:
+        if not comparison.equal and not excuse_ties(cuts):
             _require(comparison.describe_mismatch(), kernels)
     if not comparison.equal and requantized(source.model) is not None:
         # That source was not optimised. Ops that we pass through round as they do in the source that users run.

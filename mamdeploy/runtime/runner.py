@@ -151,6 +151,10 @@ def fixed_batch(inputs: Sequence[TensorSpec]) -> int | None:
     return next((spec.fixed_batch for spec in inputs if spec.fixed_batch), None)
 
 
+def smallest_batch(inputs: Sequence[TensorSpec], samples: Samples) -> int:
+    return (samples.batched and fixed_batch(inputs)) or 1
+
+
 def feeds_of(batch: Samples) -> dict[str, Array]:
     """What the model takes for one call on `batch`."""
     if batch.encoded:

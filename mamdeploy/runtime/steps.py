@@ -38,13 +38,18 @@ def quantizes(node: ir.Node) -> bool:
     return node.op_type in _QUANTIZING or (node.op_type == "Cast" and not _is_float(node.outputs[0]))
 
 
-def hides_errors(graph: ir.Graph) -> list[ir.Node]:
-    """The nodes that quantise or choose, and those that saturate after the last layer."""
+def after_last_layer(graph: ir.Graph) -> set[ir.Node]:
     last: set[ir.Node] = set()
     for node in reversed(graph):
         is_read_last = any(value.is_graph_output() or last.intersection(value.consumers()) for value in node.outputs)
         if is_read_last and not node.domain and node.op_type not in _LAYERS:
             last.add(node)
+    return last
+
+
+def hides_errors(graph: ir.Graph) -> list[ir.Node]:
+    """The nodes that quantise or choose, and those that saturate after the last layer."""
+    last = after_last_layer(graph)
     return [
         node
         for node in graph

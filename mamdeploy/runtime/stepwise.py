@@ -34,7 +34,8 @@ class Stepper:
                 self._executors.pop(node, None)
             else:
                 self._nodes.append(node)
-        self._last_reader = {key: node for node in self._nodes for key in _names(node.inputs) if key not in outputs}
+        kept = set(outputs)
+        self._last_reader = {key: node for node in self._nodes for key in _names(node.inputs) if key not in kept}
 
     def __call__(self, feeds: Mapping[str, Array]) -> list[Array]:
         tensors = {**self._constants, **feeds}

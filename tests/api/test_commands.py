@@ -74,6 +74,14 @@ def test_validate(rng):
         mamdeploy.validate(source, GraphBuilder(9, "x").mam(weight).build())
 
 
+def test_validate_refuses_a_constant_however_near(rng):
+    weight, bias = floats(rng, 4, 9), np.full(4, 1e4)
+    source, flat = (GraphBuilder(9).dense(w, bias).build() for w in (weight, 0 * weight))
+    report = mamdeploy.validate(source, flat, max_error=0.01)
+    assert not report.passed
+    assert "within 0.01, but output 'output' is no better than a constant" in report.verdict
+
+
 def test_benchmark_times_a_file_with_and_without_the_library(rng):
     weight = floats(rng, 40, 9)
     fused, plain = GraphBuilder(9).mam(weight).build(), GraphBuilder(9).dense(weight).build()

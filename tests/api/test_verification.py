@@ -10,11 +10,12 @@ from support import floats, model_of, parse, random_inputs, random_layer, saved
 
 import mamdeploy
 from mamdeploy import ops
-from mamdeploy.api import onnx_export
+from mamdeploy.api import onnx_export, pieces
 from mamdeploy.api.sources import Source
 from mamdeploy.api.verification import verify
 from mamdeploy.cli.tables import show
 from mamdeploy.errors import VerificationError
+from mamdeploy.runtime import runner
 from mamdeploy.writers import write_onnx
 
 FORMATS = ["onnx", "portable"]
@@ -179,6 +180,76 @@ def test_a_softmax_inside_a_function_is_seen(rng, fails):
     fails(model, "bias", add(0.1, 1), "or a node before it, differs")
 
 
+@pytest.mark.parametrize("tail", ["y = Identity (logits)", "y = Sigmoid (logits)", "y = Mul (plain, sizes)"])
+def test_a_column_far_smaller_than_its_neighbours_is_checked(tail, rng, tmp_path, fails):
+    graph = f"""g (float[n, 8] x) => (float[n, 3] y) {{
+        hidden = Tanh (x)
+        logits = Gemm <transB = 1> (hidden, small, none)
+        plain = Gemm <transB = 1> (hidden, weight, none)
+        {tail}
+    }}"""
+    sizes, weight = np.float32([1e3, 1e-4, 1e3]), floats(rng, 3, 8)
+    model = parse(graph, weight=weight, small=weight * sizes[:, None], none=np.zeros(3, np.float32), sizes=sizes)
+    mamdeploy.export(model, tmp_path / "out.onnx")
+    fault = ("weight", add(0.1, 8)) if "Mul" in tail else ("small", add(1e-5, 8))
+    fails(model, *fault, "differs in 4. of 144 values")
+    edit(tmp_path / "out.onnx", *fault)
+    assert not mamdeploy.validate(model, tmp_path / "out.onnx").passed
+
+
+def test_an_error_that_a_factor_magnifies_is_no_tie(rng, fails):
+    graph = "g (float[n, 2] x) => (float[n, 2] y) { t = Tanh (x) h = Add (t, offset) y = Mul (h, sizes) }"
+    model = parse(graph, offset=np.float32([1e4, 0]), sizes=np.float32([1e-4, 1]))
+    fails(model, "offset", add(0.01, 1), "output 'y' differs")
+
+
+def test_a_column_that_is_small_because_its_terms_cancel_is_no_fault(rng, tmp_path, monkeypatch):
+    weight = np.float32([[1, 3], [2, -1], [2e-6, -1e-6]])
+    model = parse("g (float[n, 2] x) => (float[n, 3] y) { y = Gemm <transB = 1> (x, weight) }", weight=weight)
+    sabotage(monkeypatch, "weight", add([1e-6, 1e-12], [2, 4]))
+    x = floats(rng, 9, 1) * np.float32([1, 2])
+    assert mamdeploy.export(model, tmp_path / "out.onnx", data=x).verification.equal
+    assert mamdeploy.run(tmp_path / "out.onnx", x).outputs["y"][:, 1:].all()
+
+
+@pytest.fixture
+def in_pieces(monkeypatch):
+    """Makes every graph deep, and lists how many nodes of ours each stock session gets."""
+    sizes, open_session = [], runner.open_session
+
+    def counting(file, name, kernels, **options):
+        if not kernels:
+            sizes.append(sum(node.domain == ops.DOMAIN for node in onnx.load(file).graph.node))
+        return open_session(file, name, kernels=kernels, **options)
+
+    monkeypatch.setattr(runner, "open_session", counting)
+    monkeypatch.setattr(pieces, "MOST_IN_ONE_SESSION", 0)
+    monkeypatch.setattr(pieces, "_PIECE", 1)
+    return sizes
+
+
+def test_a_deep_graph_is_checked_in_pieces(rng, tmp_path, in_pieces, fails):
+    graph = """g (float[n, 4] x, bool flag) => (float[n, 4] a, float[n, 4] y) {
+        turned = Neg (weight)
+        a = ai.mamdeploy.MAM <relu = 0> (x, weight, bias, low, high)
+        b = ai.mamdeploy.MAM <relu = 0> (a, weight, bias, low, high)
+        c = ai.mamdeploy.MAM <relu = 0> (b, weight, last_bias, low, high)
+        d = If <
+            then_branch = first () => (float[n, 4] sum) { sum = Add (c, a) },
+            else_branch = second () => (float[n, 4] difference) { difference = Sub (c, x) }
+        > (flag)
+        logits = MatMul (d, turned)
+        y = Softmax (logits)
+    }"""
+    limit = np.full(4, np.inf, np.float32)
+    arrays = dict(weight=floats(rng, 4, 4), bias=floats(rng, 4), last_bias=floats(rng, 4), low=-limit, high=limit)
+    model = parse(graph, **arrays)
+    assert mamdeploy.export(model, tmp_path / "out.onnx").verification.equal
+    # The last piece holds a cut, so it runs with and without it.
+    assert in_pieces == [1, 1, 1, 1]
+    fails(model, "last_bias", add(0.1), "in stock onnxruntime: MatMul node")
+
+
 def signs(rng, *shape):
     return np.where(floats(rng, *shape) > 0, np.float32(1), np.float32(-1))
 
@@ -233,6 +304,14 @@ def test_real_sums_on_their_thresholds_pass_and_later_layers_are_still_checked(f
     assert mamdeploy.export(model, output, data=x, format=format).verification.equal
     assert mamdeploy.validate(model, output, x).passed
     fails(model, "w2.offset", add(2, 3), "'w2' differs", data=x, format=format)
+
+
+def test_a_tie_in_one_piece_does_not_reach_the_next(rng, tmp_path, in_pieces, fails):
+    model = binary_network(rng)
+    x = on_thresholds(rng, model)
+    assert mamdeploy.export(model, tmp_path / "out.onnx", data=x).verification.equal
+    assert set(in_pieces) == {1}
+    fails(model, "w2.offset", add(2, 3), "in stock onnxruntime: BinaryGemm node 'w2' differs", data=x)
 
 
 def test_rounding_in_a_residual_sum_may_tip_its_binariser(rng, tmp_path, monkeypatch, fails):
