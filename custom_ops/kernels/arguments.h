@@ -112,8 +112,8 @@ struct SparseSlice {
 
 // The accumulators of a window of neurons on a block of samples.
 struct WindowSums {
-  const float* by_neuron;  // [kWindow][stride]
-  size_t stride;           // Whole vectors.
+  const float* sums;  // A row for each neuron or for each sample, which is read in whole vectors.
+  size_t stride;
   size_t first_neuron, neurons, samples;
 };
 

@@ -42,14 +42,12 @@ class Int8MamLayer final : public Layer {
     const size_t inputs = layer_.inputs, neurons = layer_.neurons;
     for_each_batch(samples, neurons * inputs / 8, threads, [&](size_t first, size_t count, const Threads& inner) {
       thread_local Buffer<float> scratch;
-      float* const centred = scratch.reserve(count * (inputs + neurons));
+      float* const centred = scratch.reserve(count * (inputs + neurons) + kernels_.lanes);
       float* const extremes = centred + count * inputs;
       kernels_.centre_as_float(static_cast<const uint8_t*>(x) + first * inputs, count * inputs, layer_.x_zero, centred);
       product_.run(centred, count, extremes, inner);
       std::copy_n(extremes, count * neurons, reinterpret_cast<int32_t*>(extremes));
-      for (size_t sample = 0; sample < count; ++sample) {
-        kernels_.finish(layer_.epilogue, extremes + sample * neurons, 0, neurons, output_row(y, first + sample));
-      }
+      kernels_.finish_by_sample(layer_.epilogue, {extremes, neurons, 0, neurons, count}, output_row(y, first), neurons);
     });
   }
 
@@ -61,20 +59,18 @@ class Int8MamLayer final : public Layer {
 class Int8GemmLayer final : public Layer {
  public:
   Int8GemmLayer(const KernelTable& kernels, LayerDescription description, const int8_t* weight)
-      : Layer(kernels, std::move(description)), quads_(divide_up(layer_.inputs, 4)), bias_(layer_.neurons) {
-    const size_t width = 2 * kernels.lanes, size = round_up(layer_.neurons, width) * 4 * quads_;
+      : Layer(kernels, std::move(description)), row_(std::max(layer_.inputs, kQuad)), bias_(layer_.neurons) {
+    const size_t size = round_up(layer_.neurons, kernels.lanes) * round_up(row_, kQuad);
     std::fill_n(panels_.reserve(size), size, 0);
-    for (size_t neuron = 0; neuron < layer_.neurons; ++neuron) {
-      int8_t* const to = &panels_[(neuron / width * width * quads_ + neuron % width) * 4];
+    for (size_t neuron = 0; neuron < layer_.neurons; ++neuron, weight += layer_.inputs) {
+      place_neuron(neuron, weight);
       int64_t magnitudes = 0, sum = 0;
-      for (size_t input = 0; input < layer_.inputs; ++input) {
-        const int8_t value = weight[neuron * layer_.inputs + input];
-        to[input / 4 * 4 * width + input % 4] = value;
-        magnitudes += std::abs(value), sum += value;
-      }
+      for (size_t input = 0; input < layer_.inputs; ++input)
+        magnitudes += std::abs(weight[input]), sum += weight[input];
       require_no_overflow(layer_, neuron, magnitudes);
-      // Σ w·(x - zero) = Σ w·x - zero·Σ w
-      bias_[neuron] = static_cast<const int32_t*>(layer_.epilogue.bias)[neuron] - layer_.x_zero * sum;
+      // Σ w·(x - zero) = Σ w·(x - offset) + (offset - zero)·Σ w
+      bias_[neuron] = static_cast<const int32_t*>(layer_.epilogue.bias)[neuron] +
+                      (kernels.bytes.input_offset - layer_.x_zero) * sum;
     }
     epilogue_.bias = bias_.data();
   }
@@ -82,24 +78,45 @@ class Int8GemmLayer final : public Layer {
   void run(const void* x, size_t samples, void* y, const Threads& threads) const override {
     const size_t inputs = layer_.inputs, neurons = layer_.neurons, width = 2 * kernels_.lanes;
     for_each_batch(samples, neurons * inputs / 4, threads, [&](size_t first, size_t count, const Threads& inner) {
-      thread_local Buffer<uint32_t> scratch;
-      uint32_t* const rows = scratch.reserve(count * 2 * quads_);
-      kernels_.int8_quads(static_cast<const uint8_t*>(x) + first * inputs, count, inputs, rows);
+      const void* const rows = prepare(static_cast<const uint8_t*>(x) + first * inputs, count);
       inner.for_each(divide_up(neurons, kWindow), count * kWindow * inputs / 4, [&](size_t window) {
         const size_t begin = window * kWindow, size = std::min(kWindow, neurons - begin);
-        float sums[kBatch * kWindow];
-        for (size_t offset = 0; offset < size; offset += width) {
-          kernels_.int8_panel(&panels_[(begin + offset) * 4 * quads_], rows, quads_, count, sums + offset, kWindow);
+        alignas(64) float sums[kBatch * kWindow];
+        for (size_t at = 0; at < size; at += width) {
+          kernels_.bytes.panel[panel_vectors(begin + at) - 1](panel(begin + at), rows, row_, count, sums + at);
         }
-        for (size_t sample = 0; sample < count; ++sample) {
-          kernels_.finish(epilogue_, sums + sample * kWindow, begin, size, output_row(y, first + sample));
-        }
+        kernels_.finish_by_sample(epilogue_, {sums, kWindow, begin, size, count}, output_row(y, first), neurons);
       });
     });
   }
 
  private:
-  size_t quads_;
+  static constexpr size_t kQuad = 4;
+
+  int8_t* panel(size_t first_neuron) const { return &panels_[first_neuron * round_up(row_, kQuad)]; }
+  size_t panel_vectors(size_t first_neuron) const { return layer_.neurons - first_neuron > kernels_.lanes ? 2 : 1; }
+
+  void place_neuron(size_t neuron, const int8_t* weight) {
+    const size_t place = neuron % (2 * kernels_.lanes), width = panel_vectors(neuron - place) * kernels_.lanes;
+    int8_t* const to = panel(neuron - place) + place * kQuad;
+    for (size_t input = 0; input < layer_.inputs; ++input) {
+      const size_t quad = input / kQuad, start = std::min(quad * kQuad, row_ - kQuad);
+      to[quad * kQuad * width + kernels_.bytes.quad_order[input - start]] = weight[input];
+    }
+  }
+
+  const void* prepare(const uint8_t* x, size_t samples) const {
+    thread_local Buffer<uint8_t> padded, scratch;
+    if (layer_.inputs < row_) {
+      std::fill_n(padded.reserve(samples * row_), samples * row_, 0);
+      for (size_t i = 0; i < samples; ++i) std::copy_n(x + i * layer_.inputs, layer_.inputs, &padded[i * row_]);
+      x = padded.data();
+    }
+    return kernels_.bytes.prepare(x, samples * row_, scratch.reserve(2 * samples * row_));
+  }
+
+  // The inputs, but at least one quad.
+  size_t row_;
   std::vector<int32_t> bias_;
   Epilogue epilogue_ = layer_.epilogue;
   Buffer<int8_t> panels_;

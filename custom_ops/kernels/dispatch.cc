@@ -4,28 +4,74 @@
 
 #include "kernels/table.h"
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#elif defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
 namespace mamdeploy {
 
 extern const KernelTable table_avx512, table_avx512bw, table_avx2, table_sse2, table_neon;
+extern const ByteKernels bytes_by_dot;
+
+namespace {
+
+[[maybe_unused]] KernelTable extended(KernelTable table, const char* name, const ByteKernels& bytes) {
+  table.name = name;
+  table.bytes = bytes;
+  return table;
+}
+
+// The table that uses AVX-VNNI or Arm's dot product, if the compiler and the CPU both have it.
+void add_table_with_byte_dot([[maybe_unused]] std::vector<const KernelTable*>& tables) {
+#if defined(MAMDEPLOY_BUILT_BYTE_DOT)
+#if defined(__x86_64__)
+  // CPUID is slow in a virtual machine, and older compilers' __builtin_cpu_supports lacks this extension.
+  static const bool supported = [] {
+    unsigned a, b, c, d;
+    return __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a & 1 << 4);
+  }();
+  static const KernelTable table = extended(table_avx2, "avxvnni", bytes_by_dot);
+#else
+#if defined(__linux__)
+  const bool supported = getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#elif defined(__ARM_FEATURE_DOTPROD)
+  const bool supported = true;
+#else
+  const bool supported = false;
+#endif
+  static const KernelTable table = extended(table_neon, "neondot", bytes_by_dot);
+#endif
+  if (supported) tables.push_back(&table);
+#endif
+}
+
+}  // namespace
 
 std::vector<const KernelTable*> supported_tables() {
-#if defined(__aarch64__)
-  return {&table_neon};
-#else
   std::vector<const KernelTable*> tables;
+#if defined(__aarch64__)
+  add_table_with_byte_dot(tables);
+  tables.push_back(&table_neon);
+#else
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512vl")) {
-    if (__builtin_cpu_supports("avx512vpopcntdq") && __builtin_cpu_supports("avx512vnni")) {
-      tables.push_back(&table_avx512);
+    if (__builtin_cpu_supports("avx512vnni")) {
+      if (__builtin_cpu_supports("avx512vpopcntdq")) tables.push_back(&table_avx512);
+      // The byte kernels count no bits.
+      static const KernelTable with_vnni = extended(table_avx512bw, "avx512vnni", table_avx512.bytes);
+      tables.push_back(&with_vnni);
     }
     tables.push_back(&table_avx512bw);
   }
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2")) {
+    add_table_with_byte_dot(tables);
     tables.push_back(&table_avx2);
   }
   tables.push_back(&table_sse2);
-  return tables;
 #endif
+  return tables;
 }
 
 const KernelTable& choose_table() {

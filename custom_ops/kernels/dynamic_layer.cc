@@ -80,14 +80,13 @@ class DynamicLayer final : public Layer {
   void run_block(const float* x, size_t samples, InputGrid grid, void* y, const Threads& threads) const {
     thread_local Buffer<uint8_t> scratch;
     uint8_t* const bytes = scratch.reserve(round_up(layer_.inputs, kernels_.lanes) * block());
-    kernels_.quantize_block(x, samples, layer_.inputs, grid, bytes);
+    kernels_.bytes.quantize_block(x, samples, layer_.inputs, grid, bytes);
     const size_t neurons = layer_.neurons, windows = divide_up(neurons, kWindow);
     threads.for_each(windows, block() * work() / windows, [&](size_t window) {
       const size_t first = window * kWindow, count = std::min(kWindow, neurons - first);
       alignas(64) float by_neuron[kWindow * kBatch];
-      kernels_.quad_rows(&rows_[first], count, bytes, grid, by_neuron);
-      kernels_.finish_block(layer_.epilogue, {by_neuron, block(), first, count, samples}, static_cast<float*>(y),
-                            neurons);
+      kernels_.bytes.quad_rows(&rows_[first], count, bytes, grid, by_neuron);
+      kernels_.finish_by_neuron(layer_.epilogue, {by_neuron, block(), first, count, samples}, y, neurons);
     });
   }
 

@@ -81,15 +81,7 @@ class SparseLayer final : public Layer {
       const size_t first = window * kWindow, count = std::min(kWindow, neurons - first);
       alignas(64) float by_neuron[kWindow * kBatch];
       kernels_.sparse_rows[arithmetic_][vectors - 1](rows_.window(first), count, lanes, by_neuron);
-      if (!layer_.int8()) {
-        return kernels_.finish_block(layer_.epilogue, {by_neuron, stride, first, count, samples},
-                                     static_cast<float*>(y), neurons);
-      }
-      alignas(64) float by_sample[kBatch * kWindow];
-      kernels_.transpose(by_neuron, stride, count, stride, by_sample, kWindow);
-      for (size_t sample = 0; sample < samples; ++sample) {
-        kernels_.finish(layer_.epilogue, by_sample + sample * kWindow, first, count, output_row(y, sample));
-      }
+      kernels_.finish_by_neuron(layer_.epilogue, {by_neuron, stride, first, count, samples}, y, neurons);
     });
     if (finite) return;
     for (size_t sample = 0; sample < samples; ++sample) {
@@ -108,7 +100,7 @@ class SparseLayer final : public Layer {
       return;
     }
     constexpr size_t kSlicesPerTask = 8;
-    float* const accumulators = scratch.reserve(layer_.neurons + 1);
+    float* const accumulators = scratch.reserve(layer_.neurons + kernels_.lanes);
     const auto& slices = slices_.slices();
     const size_t tasks = divide_up(slices.size(), kSlicesPerTask);
     threads.for_each(tasks, 4 * work() / tasks, [&](size_t task) {
@@ -116,7 +108,7 @@ class SparseLayer final : public Layer {
       kernels_.sparse_slices[arithmetic_][slices_.wide_columns()](&slices[first], count,
                                                                   static_cast<const float*>(sample), accumulators);
     });
-    kernels_.finish(layer_.epilogue, accumulators, 0, layer_.neurons, y);
+    kernels_.finish_by_sample(layer_.epilogue, {accumulators, 0, 0, layer_.neurons, 1}, y, 0);
   }
 
   bool poison_if_non_finite(const float* x, void* y) const {

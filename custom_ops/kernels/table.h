@@ -31,6 +31,22 @@ struct BinaryKernels {
   void (*max_bytes)(const int8_t* x, size_t count, int8_t* to);
 };
 
+// Products of uint8 and int8, for which only some CPUs of an instruction set have an instruction.
+struct ByteKernels {
+  // Writes up to 4 * lanes samples as one vector of bytes for each input, and for those that complete a vector.
+  void (*quantize_block)(const float* x, size_t samples, size_t inputs, InputGrid, uint8_t* to);
+  // Writes scaled accumulators as [place][4 * lanes].
+  void (*quad_rows)(const QuadRow* rows, size_t count, const uint8_t* block, InputGrid, float* to);
+
+  // Gives x less `input_offset` as `panel` reads it: where it lies, or else in `scratch`, at two bytes a value or less.
+  const void* (*prepare)(const uint8_t* x, size_t count, void* scratch);
+  int input_offset;
+  // A panel holds one or two vectors of neurons, as [quad][neuron][4] int8. A quad is four neighbouring inputs, in the
+  // order `quad_order`. The last one ends with the row, and so may overlap another. Writes [sample][kWindow].
+  void (*panel[2])(const int8_t* panel, const void* x, size_t inputs, size_t samples, float* to);
+  uint8_t quad_order[4];
+};
+
 struct KernelTable {
   const char* name;
   size_t lanes;
@@ -50,10 +66,9 @@ struct KernelTable {
   // One tile's neurons on up to contest() samples, which `lanes` holds as [inputs][contest()].
   void (*mam_winners)(const ContestTile&, const float* lanes, const BandedSample*, size_t count, const ContestResults&);
 
-  // Writes outputs `first` up to `first + count` of one sample, whose row of outputs starts at `y`.
-  void (*finish)(const Epilogue&, const float* accumulators, size_t first, size_t count, void* y);
-  // The same for a float32 layer's window, on samples whose rows of outputs are `y_stride` apart.
-  void (*finish_block)(const Epilogue&, const WindowSums&, float* y, size_t y_stride);
+  // Write a window's outputs into the samples' rows, which start at `y` and are `y_stride` elements apart.
+  void (*finish_by_sample)(const Epilogue&, const WindowSums&, void* y, size_t y_stride);
+  void (*finish_by_neuron)(const Epilogue&, const WindowSums&, void* y, size_t y_stride);
   // x - x_zero.
   void (*centre_as_float)(const uint8_t* x, size_t count, int x_zero, float* to);
   void (*centre_as_int)(const uint8_t* x, size_t count, int x_zero, int32_t* to);
@@ -67,18 +82,10 @@ struct KernelTable {
 
   // Either end is NaN or infinite if a value is.
   Range (*range_with_zero)(const float* x, size_t count);
-  // Writes up to 4 * lanes samples as one vector of bytes for each input, and for those that complete a vector.
-  void (*quantize_block)(const float* x, size_t samples, size_t inputs, InputGrid, uint8_t* to);
-  // Writes scaled accumulators as [place][4 * lanes].
-  void (*quad_rows)(const QuadRow* rows, size_t count, const uint8_t* block, InputGrid, float* to);
-
-  // Writes samples as `int8_panel` reads them, in at most two words for four inputs.
-  void (*int8_quads)(const uint8_t* x, size_t samples, size_t inputs, uint32_t* to);
-  // A panel is two vectors of neurons, as [inputs / 4][2 * lanes][4 inputs] int8.
-  void (*int8_panel)(const int8_t* panel, const uint32_t* x, size_t quads, size_t samples, float* to, size_t to_stride);
 
   void (*sign)(const float* x, size_t count, bool zero_is_positive, float* y);
 
+  ByteKernels bytes;
   BinaryKernels binary;
 
   size_t tile() const { return kTileVectors * lanes; }

@@ -1,7 +1,8 @@
-// Four int8 weights times four vectors of uint8, exactly, into four vectors of int32.
+// Exact sums of four products of a uint8 input and an int8 weight.
 //
-// A byte vector has four times the lanes of a sum. Which sum a byte joins follows from the cheapest interleaving,
-// and `sum_of_byte` tells it, so that callers can lay their bytes out to match.
+// `dot_quad` takes a vector of weights and four inputs. `add_quad` takes four weights and four vectors of inputs, and
+// gives four vectors of sums. Which sum a byte joins follows from the cheapest interleaving, and `sum_of_byte` tells
+// it, so that callers can lay their bytes out to match.
 #pragma once
 
 #include "simd/vector.h"
@@ -9,55 +10,78 @@
 namespace mamdeploy {
 namespace {
 
-// Interleaves the int16 of the low or high halves of each 16 bytes.
-template <bool kHigh>
-MAMDEPLOY_INLINE Shorts zip_shorts(Shorts a, Shorts b) {
-#if defined(MAMDEPLOY_ISA_avx512) || defined(MAMDEPLOY_ISA_avx512bw)
-  return (Shorts)(kHigh ? _mm512_unpackhi_epi16((__m512i)a, (__m512i)b)
-                        : _mm512_unpacklo_epi16((__m512i)a, (__m512i)b));
-#elif defined(MAMDEPLOY_ISA_avx2)
-  return (Shorts)(kHigh ? _mm256_unpackhi_epi16((__m256i)a, (__m256i)b)
-                        : _mm256_unpacklo_epi16((__m256i)a, (__m256i)b));
-#elif defined(MAMDEPLOY_ISA_sse2)
-  return (Shorts)(kHigh ? _mm_unpackhi_epi16((__m128i)a, (__m128i)b) : _mm_unpacklo_epi16((__m128i)a, (__m128i)b));
+// Inputs come with this taken away, since Arm's instruction needs both factors signed.
+#if defined(MAMDEPLOY_BYTE_DOT) && defined(MAMDEPLOY_ISA_neon)
+constexpr int kInputOffset = 128;
 #else
-  return kHigh ? vzip2q_s16(a, b) : vzip1q_s16(a, b);
+constexpr int kInputOffset = 0;
+#endif
+
+#if defined(MAMDEPLOY_BYTE_DOT) || defined(MAMDEPLOY_ISA_avx512)
+
+constexpr bool kHasByteDot = true;
+using QuadInput = uint8_t;
+
+MAMDEPLOY_INLINE Ints dot_bytes(Shorts x, Shorts weights, Ints sum) {
+#if defined(MAMDEPLOY_ISA_avx512)
+  return (Ints)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)x, (__m512i)weights);
+#elif defined(MAMDEPLOY_ISA_avx2)
+  return (Ints)_mm256_dpbusd_avx_epi32((__m256i)sum, (__m256i)x, (__m256i)weights);
+#else
+  return vdotq_s32(sum, (int8x16_t)x, (int8x16_t)weights);
 #endif
 }
 
-#if defined(MAMDEPLOY_ISA_avx512)
+MAMDEPLOY_INLINE Ints dot_quad(Shorts weights, const QuadInput* x, Ints sum) {
+#if defined(MAMDEPLOY_ISA_neon)
+  // A load into every lane would take a vector pipe from the products.
+  return vdotq_lane_s32(sum, (int8x16_t)weights, (int8x8_t)uint32x2_t{load<uint32_t>(x), 0}, 0);
+#else
+  return dot_bytes(splat_word<Shorts>(x), weights, sum);
+#endif
+}
 
 constexpr size_t sum_of_byte(size_t byte) { return byte % 16 / 4 * kLanes + byte / 16 * 4 + byte % 4; }
 
-// 256 products in eight interleavings and four VNNI instructions.
 MAMDEPLOY_INLINE void add_quad(const Shorts* x, Shorts weights, Ints* sums) {
-  const auto add = [&](Shorts ab, Shorts cd, Ints* two) MAMDEPLOY_INLINE_LAMBDA {
-    two[0] = (Ints)_mm512_dpbusd_epi32((__m512i)two[0], (__m512i)zip_shorts<false>(ab, cd), (__m512i)weights);
-    two[1] = (Ints)_mm512_dpbusd_epi32((__m512i)two[1], (__m512i)zip_shorts<true>(ab, cd), (__m512i)weights);
+  const auto add = [&](Chars ab, Chars cd, Ints* two) MAMDEPLOY_INLINE_LAMBDA {
+    two[0] = dot_bytes(zip<0>((Shorts)ab, (Shorts)cd), weights, two[0]);
+    two[1] = dot_bytes(zip<1>((Shorts)ab, (Shorts)cd), weights, two[1]);
   };
-  const __m512i a = (__m512i)x[0], b = (__m512i)x[1], c = (__m512i)x[2], d = (__m512i)x[3];
-  add((Shorts)_mm512_unpacklo_epi8(a, b), (Shorts)_mm512_unpacklo_epi8(c, d), sums);
-  add((Shorts)_mm512_unpackhi_epi8(a, b), (Shorts)_mm512_unpackhi_epi8(c, d), sums + 2);
+  const Chars a = (Chars)x[0], b = (Chars)x[1], c = (Chars)x[2], d = (Chars)x[3];
+  add(zip<0>(a, b), zip<0>(c, d), sums);
+  add(zip<1>(a, b), zip<1>(c, d), sums + 2);
 }
 
 #else
+
+// Through int16, because x86's older product of bytes saturates.
+constexpr bool kHasByteDot = false;
+using QuadInput = int16_t;
+using Halves = uint16_t __attribute__((vector_size(kVectorBytes)));
+
+MAMDEPLOY_INLINE Shorts even_bytes(Shorts weights) { return (Shorts)((Halves)weights << 8) >> 8; }
+
+// The weights are in the order 0, 2, 1, 3.
+MAMDEPLOY_INLINE Ints dot_quad(Shorts weights, const QuadInput* x, Ints sum) {
+  sum = dot_pairs(even_bytes(weights), splat_word<Shorts>(x), sum);
+  return dot_pairs(weights >> 8, splat_word<Shorts>(x + 2), sum);
+}
 
 constexpr size_t sum_of_byte(size_t byte) {
   return (byte % 16 / 8 * 2 + byte % 2) * kLanes + byte / 16 * 4 + byte % 8 / 2;
 }
 
-// Through int16, because x86's older product of bytes saturates.
 MAMDEPLOY_INLINE void add_quad(const Shorts* x, Shorts weights, Ints* sums) {
-  using Halves = uint16_t __attribute__((vector_size(kVectorBytes)));
   const auto add = [](Shorts zipped, Shorts pair, Ints* two) MAMDEPLOY_INLINE_LAMBDA {
     two[0] = dot_pairs(zipped & 0xff, pair, two[0]);
     two[1] = dot_pairs((Shorts)((Halves)zipped >> 8), pair, two[1]);
   };
-  const Shorts pairs[2] = {(Shorts)((Halves)weights << 8) >> 8, weights >> 8};
+  const Shorts pairs[2] = {even_bytes(weights), weights >> 8};
   MAMDEPLOY_UNROLL
   for (size_t i = 0; i < 2; ++i) {
-    add(zip_shorts<false>(x[i], x[i + 2]), pairs[i], sums);
-    add(zip_shorts<true>(x[i], x[i + 2]), pairs[i], sums + 2);
+    add(zip<0>(x[i], x[i + 2]), pairs[i], sums);
+    add(zip<1>(x[i], x[i + 2]), pairs[i], sums + 2);
   }
 }
 

@@ -6,12 +6,6 @@
 namespace mamdeploy {
 namespace {
 
-// Interleaves the low or high halves of each four lanes: one instruction everywhere.
-template <int kHalf>
-struct Zip {
-  static constexpr int source(int lane) { return (lane & ~3) + 2 * kHalf + (lane & 3) / 2 + (lane & 1) * kLanes; }
-};
-
 // The even or odd runs of kRun lanes, from both vectors in turn.
 template <int kRun, int kOdd>
 struct Runs {
@@ -36,12 +30,12 @@ MAMDEPLOY_INLINE void transpose_square(Floats* rows) {
   MAMDEPLOY_UNROLL
   for (size_t first = 0; first < kLanes; first += 4) {
     Floats* four = rows + first;
-    const Floats a = shuffle<Zip<0>>(four[0], four[2]), b = shuffle<Zip<1>>(four[0], four[2]);
-    const Floats c = shuffle<Zip<0>>(four[1], four[3]), d = shuffle<Zip<1>>(four[1], four[3]);
-    four[0] = shuffle<Zip<0>>(a, c);
-    four[1] = shuffle<Zip<1>>(a, c);
-    four[2] = shuffle<Zip<0>>(b, d);
-    four[3] = shuffle<Zip<1>>(b, d);
+    const Floats a = zip<0>(four[0], four[2]), b = zip<1>(four[0], four[2]);
+    const Floats c = zip<0>(four[1], four[3]), d = zip<1>(four[1], four[3]);
+    four[0] = zip<0>(a, c);
+    four[1] = zip<1>(a, c);
+    four[2] = zip<0>(b, d);
+    four[3] = zip<1>(b, d);
   }
   exchange_runs<4>(rows);
 }

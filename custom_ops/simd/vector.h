@@ -32,6 +32,11 @@ constexpr size_t kVectorBytes = 32;
 constexpr size_t kVectorBytes = 16;
 #endif
 constexpr size_t kLanes = kVectorBytes / sizeof(float);
+#if defined(MAMDEPLOY_ISA_avx2) || defined(MAMDEPLOY_ISA_sse2)
+constexpr size_t kRegisters = 16;
+#else
+constexpr size_t kRegisters = 32;
+#endif
 // Whether part of a vector is as cheap to load and store as all of it.
 constexpr bool kHasMasks = kVectorBytes == 64;
 constexpr float kInfinity = __builtin_inff();
@@ -40,6 +45,7 @@ using Floats = float __attribute__((vector_size(kVectorBytes)));
 using Ints = int32_t __attribute__((vector_size(kVectorBytes)));
 using Words = uint32_t __attribute__((vector_size(kVectorBytes)));
 using Shorts = int16_t __attribute__((vector_size(kVectorBytes)));
+using Chars = int8_t __attribute__((vector_size(kVectorBytes)));
 
 // max and min give NaN if b is NaN. greater_bits has bit i set where a[i] > b[i]. multiply_add is fused where the
 // CPU can. dot_pairs adds neighbouring products to c, wrapping around; each product must fit int16.
@@ -153,18 +159,32 @@ MAMDEPLOY_INLINE void for_each_vector(const float* values, size_t count, float f
 }
 
 // Lane i of the result is lane `Pattern::source(i)` of a followed by b.
-template <class Pattern, size_t... kLane>
-MAMDEPLOY_INLINE Floats shuffle(Floats a, Floats b, std::index_sequence<kLane...>) {
+template <class Pattern, class Vector, size_t... kLane>
+MAMDEPLOY_INLINE Vector shuffle(Vector a, Vector b, std::index_sequence<kLane...>) {
 #if defined(__clang__)
   return __builtin_shufflevector(a, b, Pattern::source(kLane)...);
 #else
-  return __builtin_shuffle(a, b, Ints{Pattern::source(kLane)...});
+  return __builtin_shuffle(a, b, decltype(a < b){Pattern::source(kLane)...});
 #endif
 }
 
-template <class Pattern>
-MAMDEPLOY_INLINE Floats shuffle(Floats a, Floats b) {
-  return shuffle<Pattern>(a, b, std::make_index_sequence<kLanes>{});
+template <class Pattern, class Vector>
+MAMDEPLOY_INLINE Vector shuffle(Vector a, Vector b) {
+  return shuffle<Pattern>(a, b, std::make_index_sequence<sizeof a / sizeof a[0]>{});
+}
+
+// Interleaves the low or high halves of each 16 bytes: one instruction everywhere.
+template <class Lane, int kHalf>
+struct Zip {
+  static constexpr int kRun = 16 / sizeof(Lane), kAll = kVectorBytes / sizeof(Lane);
+  static constexpr int source(int lane) {
+    return lane / kRun * kRun + (kHalf * kRun + lane % kRun) / 2 + lane % 2 * kAll;
+  }
+};
+
+template <int kHalf, class Vector>
+MAMDEPLOY_INLINE Vector zip(Vector a, Vector b) {
+  return shuffle<Zip<decltype(a[0]), kHalf>>(a, b);
 }
 
 template <int kDistance>

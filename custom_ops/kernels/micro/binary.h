@@ -85,8 +85,6 @@ inline void add_scaled(const float* values, float factor, size_t count, float* t
   for (size_t i = 0; i < count; i += kLanes) store(to + i, multiply_add(load(values + i), splat(factor), load(to + i)));
 }
 
-using Chars = int8_t __attribute__((vector_size(kVectorBytes)));
-
 // Four masks of lanes as one mask of bytes.
 MAMDEPLOY_INLINE Chars narrow(Ints a, Ints b, Ints c, Ints d) {
 #if defined(MAMDEPLOY_ISA_avx2)
@@ -122,7 +120,7 @@ MAMDEPLOY_INLINE void finish_windows(const BinaryOutput& output, const float* su
       return highest;
     };
     if constexpr (kThreshold) {
-      int8_t* const to = static_cast<int8_t*>(y) + index * y_stride;
+      uint8_t* const to = static_cast<uint8_t*>(y) + index * y_stride;
       const auto reached = [&](size_t i) MAMDEPLOY_INLINE_LAMBDA { return pooled(i) >= load(offset + i); };
       size_t i = 0;
       for (; i + kVectorBytes <= neurons; i += kVectorBytes) {
@@ -131,8 +129,7 @@ MAMDEPLOY_INLINE void finish_windows(const BinaryOutput& output, const float* su
         store(to + i, load<Chars>(signs + i) ^ (~mask & -2));
       }
       in_vectors(neurons - i, [&](size_t past, size_t n) MAMDEPLOY_INLINE_LAMBDA {
-        const Bytes bytes = load<Bytes>(signs + i + past) ^ low_bytes(~reached(i + past) & 0xfe);
-        std::memcpy(to + i + past, &bytes, n);
+        store_first(to + i + past, n, load<Bytes>(signs + i + past) ^ low_bytes(~reached(i + past) & 0xfe));
       });
     } else {
       in_vectors(neurons, [&](size_t i, size_t n) MAMDEPLOY_INLINE_LAMBDA {

@@ -39,7 +39,7 @@ inline void quantize_block(const float* x, size_t samples, size_t inputs, InputG
         const Floats steps = row ? min(max(load_first(row + input, n, 0) / step, lowest), highest) : Floats{};
         word += (Words)(steps + kRounder) << 8 * byte;
       }
-      square[lane] = (Floats)word;
+      square[lane] = (Floats)(word ^ kInputOffset * 0x01010101u);
     }
     transpose_square(square);
     MAMDEPLOY_UNROLL
@@ -49,8 +49,8 @@ inline void quantize_block(const float* x, size_t samples, size_t inputs, InputG
 
 inline void quad_rows(const QuadRow* rows, size_t count, const uint8_t* block, InputGrid grid, float* to) {
   for (const QuadRow* row = rows; row < rows + count; ++row) {
-    // Σ w·(x - zero) = Σ w·x - zero·Σ w
-    const Ints start = Ints{} - grid.zero * row->sum;
+    // Σ w·(x - zero) = Σ w·(x - offset) + (offset - zero)·Σ w
+    const Ints start = Ints{} + (kInputOffset - grid.zero) * row->sum;
     Ints sums[4] = {start, start, start, start};
     for (const Quad *quad = row->quads, *end = quad + row->count; quad < end; ++quad) {
       Shorts x[4];

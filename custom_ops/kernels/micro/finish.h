@@ -30,60 +30,86 @@ MAMDEPLOY_INLINE void in_vectors(size_t count, Step step) {
   if (offset < count) step(offset, count - offset);
 }
 
-inline void finish(const Epilogue& epilogue, const float* accumulators, size_t first, size_t count, void* y) {
-  const float* bias = static_cast<const float*>(epilogue.bias) + first;
+// The first `count` of `bytes`, in pieces of constant size, which need no call.
+MAMDEPLOY_INLINE void store_first(uint8_t* to, size_t count, Bytes bytes) {
+  if (count >= kLanes) return store(to, bytes);
+#if defined(__AVX512F__)
+  _mm_mask_storeu_epi8(to, (1u << count) - 1, (__m128i)bytes);
+#else
+  const uint8_t* from = reinterpret_cast<const uint8_t*>(&bytes);
+  MAMDEPLOY_UNROLL
+  for (size_t piece = kLanes / 2; piece > 0; piece /= 2) {
+    if (count & piece) std::memcpy(to, from, piece), to += piece, from += piece;
+  }
+#endif
+}
+
+// Calls `finish(y, for_neurons)`, with `y` in its own type. `for_neurons(first, n)` gives the function from a vector of
+// those neurons' accumulators to their outputs.
+template <class Finish>
+MAMDEPLOY_INLINE void with_epilogue(const Epilogue& epilogue, void* y, Finish finish) {
+  const float *biases = static_cast<const float*>(epilogue.bias), *scales = epilogue.scale;
   const float least = epilogue.least_output;
-  if (epilogue.scale == nullptr) {
-    return in_vectors(count, [=](size_t offset, size_t n) MAMDEPLOY_INLINE_LAMBDA {
-      const Floats sum = load_first(accumulators + offset, n, 0) + load_first(bias + offset, n, 0);
-      store_first(static_cast<float*>(y) + first + offset, n, at_least(least, sum));
+  if (scales == nullptr) {
+    return finish(static_cast<float*>(y), [=](size_t first, size_t n) MAMDEPLOY_INLINE_LAMBDA {
+      const Floats bias = load_first(biases + first, n, 0);
+      return [=](Floats sums) MAMDEPLOY_INLINE_LAMBDA { return at_least(least, sums + bias); };
     });
   }
-  const float* scale = epilogue.scale + first;
-  const auto scaled = [=](size_t offset, size_t n) MAMDEPLOY_INLINE_LAMBDA {
-    const Words sum = (Words)load_first(accumulators + offset, n, 0) + (Words)load_first(bias + offset, n, 0);
-    return __builtin_convertvector((Ints)sum, Floats) * load_first(scale + offset, n, 0);
+  const auto scaled_and = [=](auto last_step) MAMDEPLOY_INLINE_LAMBDA {
+    return [=](size_t first, size_t n) MAMDEPLOY_INLINE_LAMBDA {
+      const Floats bias = load_first(biases + first, n, 0), scale = load_first(scales + first, n, 0);
+      return [=](Floats sums) MAMDEPLOY_INLINE_LAMBDA {
+        return last_step(__builtin_convertvector((Ints)((Words)sums + (Words)bias), Floats) * scale);
+      };
+    };
   };
   if (epilogue.y_zero < 0) {
-    return in_vectors(count, [=](size_t offset, size_t n) MAMDEPLOY_INLINE_LAMBDA {
-      store_first(static_cast<float*>(y) + first + offset, n, at_least(least, scaled(offset, n)));
-    });
+    return finish(static_cast<float*>(y),
+                  scaled_and([=](Floats real) MAMDEPLOY_INLINE_LAMBDA { return at_least(least, real); }));
   }
-  const Floats rounder = splat(kRounder);
-  const Words offset_to_zero = epilogue.y_zero - (Words)rounder;
+  const Words offset_to_zero = epilogue.y_zero - (Words)splat(kRounder);
   const Floats lowest = splat(greater<float>(least, -epilogue.y_zero)), highest = splat(255 - epilogue.y_zero);
-  in_vectors(count, [=](size_t offset, size_t n) MAMDEPLOY_INLINE_LAMBDA {
-    const Floats clipped = min(max(scaled(offset, n), lowest), highest);
-    const Bytes bytes = low_bytes((Ints)((Words)(clipped + rounder) + offset_to_zero));
-    uint8_t* const to = static_cast<uint8_t*>(y) + first + offset;
-#if defined(__AVX512F__)
-    if (n < kLanes) return _mm_mask_storeu_epi8(to, (1u << n) - 1, (__m128i)bytes);
-#endif
-    std::memcpy(to, &bytes, n);
+  finish(static_cast<uint8_t*>(y), scaled_and([=](Floats real) MAMDEPLOY_INLINE_LAMBDA {
+           return low_bytes((Ints)((Words)(min(max(real, lowest), highest) + kRounder) + offset_to_zero));
+         }));
+}
+
+inline void finish_by_sample(const Epilogue& epilogue, const WindowSums& window, void* outputs, size_t y_stride) {
+  with_epilogue(epilogue, outputs, [&](auto* y, auto for_neurons) MAMDEPLOY_INLINE_LAMBDA {
+    const auto [sums, stride, first, neurons, samples] = window;
+    const size_t whole = neurons / kLanes * kLanes;
+    const auto last = for_neurons(first + whole, neurons - whole);
+    for (size_t sample = 0; sample < samples; ++sample) {
+      const float* from = sums + sample * stride;
+      auto* to = y + sample * y_stride + first;
+      for (size_t i = 0; i < whole; i += kLanes) store(to + i, for_neurons(first + i, kLanes)(load(from + i)));
+      if (whole < neurons) store_first(to + whole, neurons - whole, last(load(from + whole)));
+    }
   });
 }
 
 // Squares go from registers straight to y, so that they push no inputs out of the first-level cache.
-inline void finish_block(const Epilogue& epilogue, const WindowSums& window, float* y, size_t y_stride) {
-  const auto [by_neuron, stride, first, neurons, samples] = window;
-  const float* biases = static_cast<const float*>(epilogue.bias) + first;
-  const float least = epilogue.least_output;
-  for (size_t sample = 0; sample < samples; sample += kLanes) {
-    const float* from = by_neuron + sample;
-    float* to = y + sample * y_stride + first;
-    const size_t height = samples - sample, from_stride = stride;
-    in_vectors(neurons, [=](size_t neuron, size_t n) MAMDEPLOY_INLINE_LAMBDA {
-      Floats square[kLanes];
-      MAMDEPLOY_UNROLL
-      for (size_t i = 0; i < kLanes; ++i) square[i] = i < n ? load(from + (neuron + i) * from_stride) : Floats{};
-      transpose_square(square);
-      const Floats bias = load_first(biases + neuron, n, 0);
-      MAMDEPLOY_UNROLL
-      for (size_t i = 0; i < kLanes; ++i) {
-        if (i < height) store_first(to + i * y_stride + neuron, n, at_least(least, square[i] + bias));
-      }
-    });
-  }
+inline void finish_by_neuron(const Epilogue& epilogue, const WindowSums& window, void* outputs, size_t y_stride) {
+  with_epilogue(epilogue, outputs, [&](auto* y, auto for_neurons) MAMDEPLOY_INLINE_LAMBDA {
+    const size_t first = window.first_neuron, stride = window.stride, neurons = window.neurons;
+    for (size_t sample = 0; sample < window.samples; sample += kLanes) {
+      const float* from = window.sums + sample;
+      auto* to = y + sample * y_stride + first;
+      const size_t height = window.samples - sample;
+      in_vectors(neurons, [=](size_t neuron, size_t n) MAMDEPLOY_INLINE_LAMBDA {
+        Floats square[kLanes];
+        MAMDEPLOY_UNROLL
+        for (size_t i = 0; i < kLanes; ++i) square[i] = i < n ? load(from + (neuron + i) * stride) : Floats{};
+        transpose_square(square);
+        const auto output = for_neurons(first + neuron, n);
+        MAMDEPLOY_UNROLL
+        for (size_t i = 0; i < kLanes; ++i) {
+          if (i < height) store_first(to + i * y_stride + neuron, n, output(square[i]));
+        }
+      });
+    }
+  });
 }
 
 }  // namespace

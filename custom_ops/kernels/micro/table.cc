@@ -2,7 +2,7 @@
 #include "kernels/table.h"
 
 #include "kernels/micro/binary.h"
-#include "kernels/micro/dynamic.h"
+#include "kernels/micro/bytes.h"
 #include "kernels/micro/finish.h"
 #include "kernels/micro/int8.h"
 #include "kernels/micro/mam_block.h"
@@ -42,8 +42,8 @@ constexpr KernelTable make_table(const char* name) {
   table.mam_tile = mam_tile;
   table.mam_block = mam_block;
   table.mam_winners = mam_winners;
-  table.finish = finish;
-  table.finish_block = finish_block;
+  table.finish_by_sample = finish_by_sample;
+  table.finish_by_neuron = finish_by_neuron;
   table.centre_as_float = centre<float>;
   table.centre_as_int = centre<int32_t>;
   table.pair_samples = pair_samples;
@@ -52,11 +52,8 @@ constexpr KernelTable make_table(const char* name) {
   add_sparse<Int8Sum>(table, kInt8Sum);
   add_sparse<Int8Mam>(table, kInt8Mam);
   table.range_with_zero = range_with_zero;
-  table.quantize_block = quantize_block;
-  table.quad_rows = quad_rows;
-  table.int8_quads = int8_quads;
-  table.int8_panel = int8_panel<>;
   table.sign = sign;
+  table.bytes = kByteKernels;
   table.binary = binary_kernels();
   return table;
 }
