@@ -84,6 +84,11 @@ struct Epilogue {
   int32_t y_zero;  // Negative for float outputs.
 };
 
+// a_weight·a + b_weight·b + start. Every partial sum is a whole number that float32 holds.
+struct WeightedSum {
+  float a_weight, b_weight, start;
+};
+
 // The arithmetic of a sparse layer.
 enum Arithmetic { kFloatSum, kFloatMam, kInt8Sum, kInt8Mam, kArithmetics };
 

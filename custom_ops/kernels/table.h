@@ -83,6 +83,8 @@ struct KernelTable {
   // Either end is NaN or infinite if a value is.
   Range (*range_with_zero)(const float* x, size_t count);
 
+  // The epilogue has one scale, and no bias.
+  void (*add_bytes)(WeightedSum, const Epilogue&, const uint8_t* a, const uint8_t* b, size_t count, uint8_t* y);
   void (*sign)(const float* x, size_t count, bool zero_is_positive, float* y);
 
   ByteKernels bytes;

@@ -60,9 +60,9 @@ Tensor::Tensor(const OrtValue* value) {
   check(api.GetTensorMutableData(const_cast<OrtValue*>(value), &data_));
 }
 
-size_t Tensor::size() const {
+size_t element_count(const Shape& shape) {
   size_t size = 1;
-  for (int64_t axis : shape_) size *= axis;
+  for (int64_t axis : shape) size *= axis;
   return size;
 }
 

@@ -22,6 +22,7 @@ void check(OrtStatus* status);
 void require(bool condition, const char* message);
 
 using Shape = std::vector<int64_t>;
+size_t element_count(const Shape& shape);
 
 template <class T>
 inline constexpr ElementType kElementType = kAnyType;
@@ -43,7 +44,7 @@ class Tensor {
   explicit Tensor(const OrtValue* value);
 
   const Shape& shape() const { return shape_; }
-  size_t size() const;
+  size_t size() const { return element_count(shape_); }
   ElementType type() const { return type_; }
 
   template <class T>
@@ -136,5 +137,6 @@ struct OpDefinition {
 void add_layer_ops(std::vector<OpDefinition>& ops);
 void add_binary_ops(std::vector<OpDefinition>& ops);
 void add_sign_op(std::vector<OpDefinition>& ops);
+void add_int8_add_op(std::vector<OpDefinition>& ops);
 
 }  // namespace mamdeploy::ort

@@ -74,6 +74,7 @@ OrtCustomOpDomain* build_domain() {
   add_layer_ops(definitions);
   add_binary_ops(definitions);
   add_sign_op(definitions);
+  add_int8_add_op(definitions);
   OrtCustomOpDomain* domain;
   check(api.CreateCustomOpDomain("ai.mamdeploy", &domain));
   for (const OpDefinition& definition : definitions) {

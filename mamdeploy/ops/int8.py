@@ -1,4 +1,4 @@
-"""`Int8Conv`, `Int8Add` and `Int8AveragePool`, from uint8 to uint8. They have no kernels.
+"""`Int8Conv`, `Int8Add` and `Int8AveragePool`, from uint8 to uint8. Only the sum has a kernel.
 
 Each forms an integer accumulator, and ends as the int8 layers of `layer.py` do:
 `y = clip(round_half_even(float32(accumulator) · scale) + y_zero, 0, 255)`, after `relu`.

@@ -11,6 +11,7 @@ import pytest
 from int8_cases import KINDS, add, average_pool, case, conv, one_node_model
 from onnx.reference import ReferenceEvaluator
 from onnx_ir.passes import common as passes
+from support import BACK_ENDS, INSTRUCTION_SETS, parse, session_on
 
 from mamdeploy import ops
 from mamdeploy.errors import ModelError
@@ -68,6 +69,32 @@ def test_the_bodies_give_the_bits_of_the_reference(kind, seed):
     runtimes = [open_session(proto.SerializeToString(), "the model", kernels=False) for proto in (fast, plain)]
     for runtime in [*runtimes, *([ReferenceEvaluator(plain)] if seed < 3 else [])]:
         np.testing.assert_array_equal(runtime.run(None, feeds)[0], expected)
+
+
+@pytest.mark.parametrize("back_end", INSTRUCTION_SETS)
+def test_the_kernel_of_a_sum_gives_the_bits_of_the_reference(back_end, monkeypatch):
+    for seed in range(12):
+        model, feeds, expected = case(add, seed)
+        np.testing.assert_array_equal(
+            session_on(back_end, with_bodies(model), monkeypatch).run(None, feeds)[0], expected
+        )
+
+
+@pytest.mark.parametrize("back_end", BACK_ENDS[:2])
+def test_a_sum_repeats_along_dynamic_axes_of_size_one(back_end, rng, monkeypatch):
+    attributes = dict(a_zero=9, b_zero=200, a_weight=3, b_weight=2, y_zero=100, relu=0)
+    listed = ", ".join(f"{name} = {value}" for name, value in attributes.items())
+    graph = (
+        f"g (uint8[i,j,k] a, uint8[l,m,n] b) => (uint8[?,?,?] y) {{ y = ai.mamdeploy.Int8Add <{listed}> (a, b, s) }}"
+    )
+    session = session_on(back_end, with_bodies(ir.from_proto(parse(graph, s=np.float32(0.25)))), monkeypatch, threads=2)
+    for ones in itertools.product([False, True], repeat=6):
+        shapes = np.where(ones, 1, [rng.choice([0, 7], p=[0.1, 0.9]), 33, 300] * 2).reshape(2, 3)
+        a, b = (rng.integers(256, size=shape, dtype=np.uint8) for shape in shapes)
+        expected = ops.INT8_ADD.reference(a, b, np.float32(0.25), **attributes)
+        np.testing.assert_array_equal(session.run(None, {"a": a, "b": b})[0], expected, strict=True)
+    with pytest.raises(Exception, match="one shape|broadcast"):
+        session.run(None, {"a": np.zeros((1, 2, 3), np.uint8), "b": np.zeros((1, 2, 4), np.uint8)})
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -10,6 +10,21 @@ namespace {
 // Adding 1.5 * 2^23 rounds half to even, and leaves the integer in the low bits.
 constexpr float kRounder = 12582912.0f;
 
+// From scaled accumulators to outputs of 0 to 255.
+struct Requantizer {
+  MAMDEPLOY_INLINE explicit Requantizer(const Epilogue& epilogue)
+      : lowest(splat(greater<float>(epilogue.least_output, -epilogue.y_zero))),
+        highest(splat(255 - epilogue.y_zero)),
+        offset(epilogue.y_zero - (Words)splat(kRounder)) {}
+
+  MAMDEPLOY_INLINE Ints operator()(Floats real) const {
+    return (Ints)((Words)(min(max(real, lowest), highest) + kRounder) + offset);
+  }
+
+  Floats lowest, highest;
+  Words offset;
+};
+
 using Bytes = uint8_t __attribute__((vector_size(kLanes)));
 
 MAMDEPLOY_INLINE Bytes low_bytes(Ints values) {
@@ -68,11 +83,9 @@ MAMDEPLOY_INLINE void with_epilogue(const Epilogue& epilogue, void* y, Finish fi
     return finish(static_cast<float*>(y),
                   scaled_and([=](Floats real) MAMDEPLOY_INLINE_LAMBDA { return at_least(least, real); }));
   }
-  const Words offset_to_zero = epilogue.y_zero - (Words)splat(kRounder);
-  const Floats lowest = splat(greater<float>(least, -epilogue.y_zero)), highest = splat(255 - epilogue.y_zero);
-  finish(static_cast<uint8_t*>(y), scaled_and([=](Floats real) MAMDEPLOY_INLINE_LAMBDA {
-           return low_bytes((Ints)((Words)(min(max(real, lowest), highest) + kRounder) + offset_to_zero));
-         }));
+  const Requantizer requantize(epilogue);
+  finish(static_cast<uint8_t*>(y),
+         scaled_and([=](Floats real) MAMDEPLOY_INLINE_LAMBDA { return low_bytes(requantize(real)); }));
 }
 
 inline void finish_by_sample(const Epilogue& epilogue, const WindowSums& window, void* outputs, size_t y_stride) {

@@ -1,6 +1,7 @@
 // Compiled once for each instruction set.
 #include "kernels/table.h"
 
+#include "kernels/micro/add.h"
 #include "kernels/micro/binary.h"
 #include "kernels/micro/bytes.h"
 #include "kernels/micro/finish.h"
@@ -52,6 +53,7 @@ constexpr KernelTable make_table(const char* name) {
   add_sparse<Int8Sum>(table, kInt8Sum);
   add_sparse<Int8Mam>(table, kInt8Mam);
   table.range_with_zero = range_with_zero;
+  table.add_bytes = add_bytes;
   table.sign = sign;
   table.bytes = kByteKernels;
   table.binary = binary_kernels();
