@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <thread>
 
 #include "kernels/memory.h"
 #include "kernels/table.h"
@@ -13,14 +14,18 @@ namespace mamdeploy {
 // Samples that share one pass over the weights. It bounds scratch memory, whatever the caller's batch.
 constexpr size_t kBatch = 64;
 
-// Calls `run(first, count, threads)` for each batch.
+// Calls `run(first, count, threads)` for each batch. Threads that each take a batch share no scratch memory or rows of
+// outputs, which is faster as long as none is left idle. The pool does not tell its size, so the cores stand for it.
 template <class Run>
-void for_each_batch(size_t samples, size_t products_per_sample, const Threads& threads, Run run) {
+void for_each_batch(size_t samples, size_t products_per_sample, const Threads& threads, Run run, size_t size = kBatch) {
   constexpr size_t kManyBatches = 16;
-  threads.for_each_nested(divide_up(samples, kBatch), kManyBatches, kBatch * products_per_sample,
-                          [&](size_t batch, const Threads& inner) {
-                            run(batch * kBatch, std::min(kBatch, samples - batch * kBatch), inner);
-                          });
+  static const size_t cores = std::max(std::thread::hardware_concurrency(), 1u);
+  const size_t whole = samples / size, apart = whole >= kManyBatches ? whole : whole / cores * cores;
+  const Threads serial;
+  threads.for_each(apart, size * products_per_sample, [&](size_t batch) { run(batch * size, size, serial); });
+  for (size_t first = apart * size; first < samples; first += size) {
+    run(first, std::min(size, samples - first), threads);
+  }
 }
 
 // Writes up to a block of samples as [inputs][vectors * lanes], with zeros in spare lanes; returns vectors.

@@ -54,11 +54,10 @@ class DynamicLayer final : public Layer {
     const InputGrid grid = step > 0
                                ? InputGrid{step, static_cast<int32_t>(std::nearbyint(std::min(-lowest / step, 255.0f)))}
                                : InputGrid{1, 0};
-    for_each_batch(samples, work(), threads, [&](size_t first, size_t count, const Threads& inner) {
-      for (const size_t end = first + count; first < end; first += block()) {
-        run_block(x + first * layer_.inputs, std::min(block(), end - first), grid, output_row(y, first), inner);
-      }
-    });
+    const auto run = [&](size_t first, size_t count, const Threads& inner) {
+      run_block(x + first * layer_.inputs, count, grid, output_row(y, first), inner);
+    };
+    for_each_batch(samples, work(), threads, run, block());
   }
 
  private:

@@ -29,29 +29,33 @@ class SparseLayer final : public Layer {
         arithmetic_(layer_.int8() ? (layer_.mam ? kInt8Mam : kInt8Sum) : (layer_.mam ? kFloatMam : kFloatSum)),
         stored_(weight.values.size()),
         rows_(layer_, weight),
-        slices_(layer_, weight, kernels.lanes) {}
+        slices_(layer_, weight, kernels.lanes),
+        tables_(supported_tables()) {}
 
   void run(const void* x, size_t samples, void* y, const Threads& threads) const override {
     const size_t sample_bytes = layer_.inputs * (layer_.int8() ? 1 : sizeof(float));
     const auto input_row = [&](size_t sample) { return static_cast<const char*>(x) + sample * sample_bytes; };
-    const size_t block = block_samples();
-    for_each_batch(samples, work(), threads, [&](size_t first, size_t count, const Threads& inner) {
-      for (const size_t end = first + count; first < end; first += count) {
-        count = end - first >= kFewestInLanes ? std::min(block, end - first) : 1;
-        if (count > 1) {
-          run_by_rows(input_row(first), count, output_row(y, first), inner);
-        } else {
-          run_by_slices(input_row(first), output_row(y, first), inner);
-        }
-      }
-    });
+    const auto run_block = [&](size_t first, size_t count, const Threads& inner) {
+      if (count >= kFewestInLanes) return run_by_rows(input_row(first), count, output_row(y, first), inner);
+      for (size_t i = first; i < first + count; ++i) run_by_slices(input_row(i), output_row(y, i), inner);
+    };
+    for_each_batch(samples, work(), threads, run_block, block_samples());
   }
 
  private:
   static constexpr size_t kFewestInLanes = 3;
 
   size_t work() const { return stored_ + layer_.inputs + layer_.neurons; }
-  size_t samples_per_vector() const { return kernels_.lanes * (layer_.int8() ? 2 : 1); }
+  size_t samples_per_vector(const KernelTable& kernels) const { return kernels.lanes * (layer_.int8() ? 2 : 1); }
+
+  // Idle lanes would still be moved and cached, so a few samples take the vectors of an older instruction set.
+  const KernelTable& narrowest_for(size_t samples) const {
+    const KernelTable* best = &kernels_;
+    for (const KernelTable* table : tables_) {
+      if (table->lanes < best->lanes && samples <= samples_per_vector(*table)) best = table;
+    }
+    return *best;
+  }
 
   size_t block_samples() const {
     const size_t vector_bytes = kernels_.lanes * sizeof(float), line = 64 / vector_bytes;
@@ -61,27 +65,29 @@ class SparseLayer final : public Layer {
     }
     const size_t vectors =
         std::clamp(kCachedLaneBytes / (layer_.inputs * vector_bytes) / line * line, line, kTileVectors);
-    return std::min(kBatch, vectors * samples_per_vector());
+    return std::min(kBatch, vectors * samples_per_vector(kernels_));
   }
 
   void run_by_rows(const void* x, size_t samples, void* y, const Threads& threads) const {
-    const size_t inputs = layer_.inputs, neurons = layer_.neurons, vectors = divide_up(samples, samples_per_vector());
+    const KernelTable& kernels = narrowest_for(samples);
+    const size_t inputs = layer_.inputs, neurons = layer_.neurons,
+                 vectors = divide_up(samples, samples_per_vector(kernels));
     thread_local Buffer<float> scratch;
-    float* const lanes = scratch.reserve(inputs * vectors * kernels_.lanes);
+    float* const lanes = scratch.reserve(inputs * vectors * kernels.lanes);
     // Before the transposition, for which this straight pass also fetches the samples.
-    const bool finite = layer_.int8() || kernels_.all_finite(static_cast<const float*>(x), samples * inputs);
+    const bool finite = layer_.int8() || kernels.all_finite(static_cast<const float*>(x), samples * inputs);
     if (layer_.int8()) {
-      kernels_.pair_samples(static_cast<const uint8_t*>(x), samples, inputs, layer_.x_zero, lanes,
-                            vectors * kernels_.lanes);
+      kernels.pair_samples(static_cast<const uint8_t*>(x), samples, inputs, layer_.x_zero, lanes,
+                           vectors * kernels.lanes);
     } else {
-      move_to_lanes(kernels_, static_cast<const float*>(x), samples, inputs, lanes);
+      move_to_lanes(kernels, static_cast<const float*>(x), samples, inputs, lanes);
     }
-    const size_t windows = divide_up(neurons, kWindow), stride = vectors * samples_per_vector();
+    const size_t windows = divide_up(neurons, kWindow), stride = vectors * samples_per_vector(kernels);
     threads.for_each(windows, stride * work() / windows, [&](size_t window) {
       const size_t first = window * kWindow, count = std::min(kWindow, neurons - first);
       alignas(64) float by_neuron[kWindow * kBatch];
-      kernels_.sparse_rows[arithmetic_][vectors - 1](rows_.window(first), count, lanes, by_neuron);
-      kernels_.finish_by_neuron(layer_.epilogue, {by_neuron, stride, first, count, samples}, y, neurons);
+      kernels.sparse_rows[arithmetic_][vectors - 1](rows_.window(first), count, lanes, by_neuron);
+      kernels.finish_by_neuron(layer_.epilogue, {by_neuron, stride, first, count, samples}, y, neurons);
     });
     if (finite) return;
     for (size_t sample = 0; sample < samples; ++sample) {
@@ -121,6 +127,7 @@ class SparseLayer final : public Layer {
   size_t stored_;
   RowWeights rows_;
   SliceWeights slices_;
+  std::vector<const KernelTable*> tables_;
 };
 
 }  // namespace
