@@ -22,9 +22,10 @@ class BandWriter {
         pixels_(pooled.pixels()),
         first_pixel_(first_row * pooled.width),
         count_(rows * pooled.width) {
+    const Window down = layer.pool.down, across = layer.pool.across;
+    if (std::max({down.size, down.stride, across.size, across.stride}) == 1) return;
     thread_local Buffer<PoolWindow> scratch;
     PoolWindow* window = windows_ = scratch.reserve(count_);
-    const Window down = layer.pool.down, across = layer.pool.across;
     for (int64_t row = first_row; row < first_row + rows; ++row) {
       const int64_t top = down.begin(row), height = down.end(row, convolved.height) - top;
       for (int64_t column = 0; column < pooled.width; ++column) {
@@ -61,8 +62,8 @@ class BandWriter {
   const KernelTable& kernels_;
   const BinaryDescription& layer_;
   void* y_;
-  size_t width_, pixels_, first_pixel_, count_, square_pool_;
-  PoolWindow* windows_;
+  size_t width_, pixels_, first_pixel_, count_, square_pool_ = 0;
+  PoolWindow* windows_ = nullptr;
 };
 
 }  // namespace

@@ -29,6 +29,15 @@ float top_factor(size_t inputs) { return inputs < 48 ? INFINITY : std::log2(stat
 
 float largest_magnitude(const SampleSummary& sample) { return std::max(sample.highest, -sample.lowest); }
 
+// A sample with a tail on both sides lacks the zeros that keep a ReLU's root mean square low, so its floor is lowered.
+// Shorter rows gain nothing from that, and in longer ones each further input misses the cache.
+float top_floor(const SampleSummary& sample, size_t inputs, float factor) {
+  const float typical = std::sqrt(sample.squares / inputs);
+  const bool has_two_tails = std::min(sample.highest, -sample.lowest) > 2 * typical;
+  return std::min(largest_magnitude(sample),
+                  (has_two_tails && inputs >= 128 && inputs <= 4096 ? factor - 0.4f : factor) * typical);
+}
+
 bool one_signed(const SampleSummary& sample) { return sample.lowest > 0 || sample.highest < 0; }
 
 }  // namespace
@@ -110,9 +119,8 @@ void MamProduct::run_in_lanes(const float* x, size_t samples, float* y, const Th
       const SampleSummary& summary = summaries[sample] = kernels_.summarize(row, inputs);
       tops[index][sample - first] = top;
       if (!packed_ || !summary.finite) continue;
-      const float largest = largest_magnitude(summary);
-      const float floor = std::min(largest, factor * std::sqrt(summary.squares / inputs));
-      if (floor < largest) top += kernels_.collect(row, inputs, floor, top);
+      const float floor = top_floor(summary, inputs, factor);
+      if (floor < largest_magnitude(summary)) top += kernels_.collect(row, inputs, floor, top);
       rest_highest[sample] = std::clamp(summary.highest, 0.0f, floor);
       rest_lowest[sample] = std::clamp(summary.lowest, -floor, 0.0f);
       has_negative |= summary.lowest < 0;

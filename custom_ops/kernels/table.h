@@ -25,7 +25,8 @@ struct BinaryKernels {
   void (*real_chunk[kRealModes])(const float* weights, size_t neurons, const RealPatches&, size_t first, float* to);
   // Whole vectors.
   void (*add_scaled)(const float* values, float factor, size_t count, float* to);
-  // By [threshold]. Writes the neurons of each window, `y_stride` elements apart.
+  // By [threshold]. Writes the neurons of each window, `y_stride` elements apart. Without windows, each
+  // position is its own.
   void (*finish[2])(const BinaryOutput&, const float* sums, const PoolWindow* windows, size_t count, size_t row_stride,
                     void* y, size_t y_stride);
   void (*max_bytes)(const int8_t* x, size_t count, int8_t* to);

@@ -108,7 +108,7 @@ MAMDEPLOY_INLINE void finish_windows(const BinaryOutput& output, const float* su
   const int8_t* signs = output.signs;
   const size_t neurons = output.neurons;
   for (size_t index = 0; index < count; ++index) {
-    const float* corner = sums + windows[index].first * kBinaryChunk;
+    const float* corner = sums + (kSize == 1 ? index : windows[index].first) * kBinaryChunk;
     const size_t height = kSize ? kSize : windows[index].height, width = kSize ? kSize : windows[index].width;
     const auto pooled = [&](size_t i) MAMDEPLOY_INLINE_LAMBDA {
       Floats highest = load(corner + i);
@@ -142,8 +142,7 @@ MAMDEPLOY_INLINE void finish_windows(const BinaryOutput& output, const float* su
 template <bool kThreshold>
 void finish_binary(const BinaryOutput& output, const float* sums, const PoolWindow* windows, size_t count,
                    size_t row_stride, void* y, size_t y_stride) {
-  if (output.square_pool == 1)
-    return finish_windows<kThreshold, 1>(output, sums, windows, count, row_stride, y, y_stride);
+  if (windows == nullptr) return finish_windows<kThreshold, 1>(output, sums, windows, count, row_stride, y, y_stride);
   if (output.square_pool == 2)
     return finish_windows<kThreshold, 2>(output, sums, windows, count, row_stride, y, y_stride);
   finish_windows<kThreshold, 0>(output, sums, windows, count, row_stride, y, y_stride);

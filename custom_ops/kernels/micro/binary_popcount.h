@@ -48,17 +48,17 @@ inline void prepare_binary_rows(const uint8_t* rows, size_t stride, size_t count
   }
 }
 
-template <size_t kRows>
+template <size_t kRows, size_t kVectors>
 MAMDEPLOY_INLINE void count_mismatches(const uint8_t* panel, const uint8_t* rows, size_t bits, float* to) {
   const size_t bytes = binary_bytes(bits);
-  Ints ones[kRows][2] = {}, twos[kRows][2] = {};
+  Ints ones[kRows][kVectors] = {}, twos[kRows][kVectors] = {};
   for (size_t byte = 0; byte < bytes; byte += 8, panel += 4 * kVectorBytes) {
     MAMDEPLOY_UNROLL
     for (size_t row = 0; row < kRows; ++row) {
       const Ints first = splat_word<Ints>(rows + row * bytes + byte);
       const Ints difference = splat_word<Ints>(rows + row * bytes + byte + 4);
       MAMDEPLOY_UNROLL
-      for (size_t v = 0; v < 2; ++v) {
+      for (size_t v = 0; v < kVectors; ++v) {
         const Ints mismatch = first ^ load<Ints>(panel + v * kVectorBytes), before = ones[row][v];
 #if defined(MAMDEPLOY_ISA_avx512)
         // As below, in the two three-input operations that compilers do not find.
@@ -76,20 +76,29 @@ MAMDEPLOY_INLINE void count_mismatches(const uint8_t* panel, const uint8_t* rows
     }
   }
   MAMDEPLOY_UNROLL
-  for (size_t i = 0; i < 2 * kRows; ++i) {
-    const Ints mismatches = 2 * twos[i / 2][i % 2] + (Ints)count_bits((Words)ones[i / 2][i % 2]);
-    store(to + i / 2 * kBinaryChunk + i % 2 * kLanes,
+  for (size_t i = 0; i < kRows * kVectors; ++i) {
+    const size_t row = i / kVectors, v = i % kVectors;
+    const Ints mismatches = 2 * twos[row][v] + (Ints)count_bits((Words)ones[row][v]);
+    store(to + row * kBinaryChunk + v * kLanes,
           __builtin_convertvector(static_cast<int32_t>(bits) - 2 * mismatches, Floats));
   }
 }
 
-inline void binary_panel(const uint8_t* panel, size_t, const uint8_t* rows, size_t count, size_t bits, float* to) {
+template <size_t kVectors>
+MAMDEPLOY_INLINE void count_rows(const uint8_t* panel, const uint8_t* rows, size_t count, size_t bits, float* to) {
   constexpr size_t kRows = 4;
   size_t row = 0;
   for (; row + kRows <= count; row += kRows) {
-    count_mismatches<kRows>(panel, rows + row * binary_bytes(bits), bits, to + row * kBinaryChunk);
+    count_mismatches<kRows, kVectors>(panel, rows + row * binary_bytes(bits), bits, to + row * kBinaryChunk);
   }
-  for (; row < count; ++row) count_mismatches<1>(panel, rows + row * binary_bytes(bits), bits, to + row * kBinaryChunk);
+  for (; row < count; ++row) {
+    count_mismatches<1, kVectors>(panel, rows + row * binary_bytes(bits), bits, to + row * kBinaryChunk);
+  }
+}
+
+inline void binary_panel(const uint8_t* panel, size_t neurons, const uint8_t* rows, size_t count, size_t bits,
+                         float* to) {
+  neurons > kLanes ? count_rows<2>(panel, rows, count, bits, to) : count_rows<1>(panel, rows, count, bits, to);
 }
 
 }  // namespace
