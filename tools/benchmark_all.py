@@ -1,13 +1,16 @@
 """Time every op beside what its user had before, and every command, on shapes that nothing was tuned to.
 
-Needs the `plot` and `tflite` extras. The section `ops` also draws speed.png in the current folder.
+Needs the `mcu`, `plot`, `tflite` and `torch` extras. The section `ops` also draws speed.png in the current folder.
 """
 
 from __future__ import annotations
 
 import os
+import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import benchmark_commands
@@ -18,6 +21,7 @@ from benchmark_binary import signs
 from benchmark_mam import spelled_out
 from benchmark_sparse import dense_source, pruned
 from onnx import numpy_helper
+from onnxruntime.quantization import QuantType, quantize_static
 from side_by_side import Floats, Rows, Section, exported, gaussian, race, ratio, run_sections, through_session
 
 from mamdeploy.runtime.library import instruction_set
@@ -76,7 +80,7 @@ def cases(rng: np.random.Generator, inputs: int, neurons: int, x: Floats) -> Ite
         ("Gemm, int8", dense_source("Gemm", dense), int8),
         ("Gemm, 3%", dense_source("Gemm", sparse), {}),
         ("Gemm, 3%, int8", dense_source("Gemm", sparse), int8),
-        ("Already int8", as_quantize_static(dense), {}),
+        ("Already int8, 20%", as_quantize_static(pruned(rng, inputs, neurons, 0.2)), {}),
         ("Already int8, 3%", as_quantize_static(sparse), {}),
         ("Binary", as_bipolar(signs(rng, neurons, inputs)), {}),
     ):
@@ -150,10 +154,22 @@ def convolutions(rng: np.random.Generator) -> Rows:
         x = rng.random((16, 3, size, size), np.float32)
         contenders = {
             "float": through_session(model),
-            "int8": through_session(exported(model, quantize="int8", data=x)),
+            "theirs": through_session(quantized_by_onnxruntime(model, x), kernels=False),
+            "ours": through_session(exported(model, quantize="int8", data=x)),
         }
-        times = (race(contenders, [x[:batch]], 0.15) for batch in (1, 16))
-        yield [f"{channels} × {size}²", *(ratio(time["float"], time["int8"]) for time in times)]
+        times = [race(contenders, [x[:batch]], 0.15) for batch in (1, 16)]
+        yield [
+            f"{channels} × {size}²",
+            *(ratio(time[other], time["ours"]) for other in ("float", "theirs") for time in times),
+        ]
+
+
+def quantized_by_onnxruntime(model: onnx.ModelProto, x: Floats) -> onnx.ModelProto:
+    reader = SimpleNamespace(get_next=partial(next, iter([{"x": x}]), None))
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(model, path := Path(folder, "model.onnx"))
+        quantize_static(path, path, reader, activation_type=QuantType.QUInt8, per_channel=True)
+        return onnx.load(path)
 
 
 def _heading(leading: tuple[int, ...], threads: int, isa: str | None) -> str:
@@ -162,7 +178,11 @@ def _heading(leading: tuple[int, ...], threads: int, isa: str | None) -> str:
 
 SECTIONS = {
     "ops": Section("Speed-up on the source, by batch", ["Shape", "Layer", *(_heading(*call) for call in CALLS)], ops),
-    "convolutions": Section("int8 against float32", ["Channels × pixels", "Batch 1", "Batch 16"], convolutions),
+    "convolutions": Section(
+        "int8 convolutions",
+        ["Channels × pixels", "Against float32, batch 1", "16", "Against onnxruntime's quantiser, 1", "16"],
+        convolutions,
+    ),
     **benchmark_commands.SECTIONS,
 }
 

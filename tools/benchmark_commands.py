@@ -66,6 +66,9 @@ def commands(rng: np.random.Generator) -> Rows:
             "benchmark b.onnx": lambda: mamdeploy.benchmark(out / "b.onnx"),
             "benchmark c --target cortex-m4": lambda: mamdeploy.benchmark(out / "c", target="cortex-m4"),
             f"sweep {model}": lambda: mamdeploy.sweep(model),
+            "convert zoo:fashion-mlp --data DATA -o m.onnx --keep 2%": lambda: mamdeploy.convert(
+                "zoo:fashion-mlp", data, out / "m.onnx", keep="2%"
+            ),
             "build function surface.csv -o f.onnx": lambda: mamdeploy.build_function(
                 out / "surface.csv", out / "f.onnx"
             ),
@@ -75,6 +78,11 @@ def commands(rng: np.random.Generator) -> Rows:
             in_python = _seconds(call)
             seconds, peak = measure_command([data if word == "DATA" else word for word in line.split()], out)
             yield [f"`{line}`", f"{seconds:.2f}", f"{in_python:.2f}", f"{peak / 1e6:.0f}"]
+        for line, call in {
+            'session("b.onnx")': lambda: mamdeploy.session(out / "b.onnx"),
+            "approximate(f, dims=2, n=41)": lambda: mamdeploy.approximate(lambda x: x.prod(axis=1), dims=2, n=41),
+        }.items():
+            yield [f"`{line}`", "", f"{_seconds(call):.2f}", ""]
 
 
 def _chain(rng: np.random.Generator, nodes: int) -> onnx.ModelProto:

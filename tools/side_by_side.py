@@ -6,6 +6,7 @@ import platform
 import re
 import statistics
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -58,8 +59,19 @@ def race(contenders: Mapping[str, Contender], batches: Sequence[Floats], seconds
     for _ in range(_ROUNDS):
         for name, call in contenders.items():
             if sum(times[name]) < 2e6 * seconds * _ROUNDS:
+                _wait_until_idle()
                 times[name] += time_calls(call, batches, seconds / _ROUNDS)
     return {name: statistics.median(values) for name, values in times.items()}
+
+
+def _wait_until_idle() -> None:
+    """The last contender's thread pool spins for a while, and would take a core from the next."""
+    pause, deadline = 0.005, time.monotonic() + 2
+    while time.monotonic() < deadline:
+        start = time.process_time()
+        time.sleep(pause)
+        if time.process_time() - start < pause / 5:
+            return
 
 
 def peak_megabytes(model: onnx.ModelProto, batch: int = 1) -> tuple[str, str]:
