@@ -14,7 +14,7 @@ import numpy.typing as npt
 import onnx
 
 from mamdeploy.api.devices import Placement
-from mamdeploy.api.exporting import ExportReport, _choose_format, export
+from mamdeploy.api.exporting import ExportReport, choose_format, export
 from mamdeploy.api.plotting import check_plot, save_approximation
 from mamdeploy.api.running import run
 from mamdeploy.builders import boolean
@@ -154,7 +154,7 @@ def build_boolean(
 def _check_output(output: str | os.PathLike[str], format: str | None, target: str | None, table: object) -> None:
     """Refuse now what `export` would refuse once the work is done, and to overwrite the table."""
     placement = Placement.of(target, None, None)
-    if _choose_format(format, output, placement) == "c":
+    if choose_format(format, output, placement) == "c":
         check_parent(Path(output))
     elif placement:
         raise UsageError("--target is for --format c")

@@ -21,6 +21,7 @@ from mamdeploy.api.outside import Outside
 from mamdeploy.api.sources import CHECKED_SAMPLES, ModelSource, Source, data_files
 from mamdeploy.api.tflite_export import TfliteReport, export_tflite, tflite_latency
 from mamdeploy.api.tflite_source import SourceCheck
+from mamdeploy.api.unchanged import write_if_best_unchanged
 from mamdeploy.compress import Compression, Metric, Probe, Progress, Settings, compress, parse_share
 from mamdeploy.data import DataSource
 from mamdeploy.errors import UsageError
@@ -64,6 +65,8 @@ class ExportReport:
     tflite_source: SourceCheck | None = None
     # Of the written file, for the format `onnx`.
     outside: Outside | None = None
+    # Whether the file has the source's own nodes, because they are dense int8 already.
+    unchanged: bool = False
 
 
 def export(
@@ -106,7 +109,7 @@ def export(
     as the work goes on.
     """
     path, placement = Path(output), Placement.of(target, None, compiler)
-    format, budget = _choose_format(format, output, placement), Budget.of(flash, ram, placement)
+    format, budget = choose_format(format, output, placement), Budget.of(flash, ram, placement)
     if format != "c" and (placement or prefix is not None):
         raise UsageError("--target and --prefix are for --format c")
     share = None if keep is None else parse_share(keep)
@@ -120,16 +123,19 @@ def export(
             source.tflite.check(samples)
         skipped = recognize(source.model)
         graph, compression, samples = compress(source.model, settings, Probe(drafts.load, progress), samples)
-        job = Job(replace(source, model=graph), samples, settings.lossless)
+        source = replace(source, model=graph)
+        job = Job(source, samples, settings.lossless)
         choose_storage(graph)
         # Graphs are cyclic, so the weights that were replaced would outlive the sessions that open next.
         gc.collect()
-        c = tflite = decoding = outside = None
+        c = tflite = decoding = outside = unchanged = None
         if format == "c":
             name = c_prefix(path.resolve().name) if prefix is None else prefix
             written, c = export_c(job, plan_for(graph, samples, shapes), draft, name, placement or Placement(), budget)
         elif format == "tflite":
             written, tflite = export_tflite(job, plan_for(graph, samples, shapes), draft)
+        elif format == "onnx" and not images and (unchanged := write_if_best_unchanged(job, draft)):
+            written = unchanged
         else:
             written, decoding = _export_onnx(job, front, draft, portable=format == "portable")
         before = Footprint(source.bytes, _source_latency(job))
@@ -144,7 +150,7 @@ def export(
         format=format,
         before=before,
         after=written.after,
-        kernel=instruction_set() if format == "onnx" and ops.custom_nodes(graph) else None,
+        kernel=instruction_set() if format == "onnx" and ops.custom_nodes(graph) and not unchanged else None,
         layers=summarize_layers(graph),
         not_recognized=[*skipped, *note_unpacked_layers(graph)],
         compression=compression,
@@ -154,6 +160,7 @@ def export(
         images=decoding,
         tflite_source=written.tflite_source,
         outside=outside,
+        unchanged=unchanged is not None,
     )
 
 
@@ -187,7 +194,7 @@ def _from_module(model: ModelSource | Module, example_input: Any) -> ModelSource
     return to_onnx(cast("Module", model), example_input)
 
 
-def _choose_format(format: str | None, output: str | os.PathLike[str], placement: Placement | None) -> str:
+def choose_format(format: str | None, output: str | os.PathLike[str], placement: Placement | None) -> str:
     if format is None:
         is_folder = os.fspath(output).endswith(os.sep) or Path(output, manifest.FILE_NAME).exists()
         format = "c" if is_folder else _SUFFIXES.get(Path(output).suffix.lower(), "c" if placement else None)

@@ -126,6 +126,11 @@ class Source(Artifact):
         interface = replace(source.interface, name=self.name)
         return replace(source, name=self.name, interface=interface, _scratch=self._scratch)
 
+    @property
+    def is_onnx(self) -> bool:
+        """Whether `file` is the user's own, and no translation."""
+        return self.tflite is None and self.file == self._original
+
     def read_samples(self, data: DataSource | None, *, finite: bool = True) -> Samples | None:
         return read_quantizing(self, data, port_grids(self.model), finite=finite)
 

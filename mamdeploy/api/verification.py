@@ -45,6 +45,14 @@ def verify(source: Source, draft: Path, samples: Samples, *, lossless: bool, por
     return check(source, draft, samples, modes)
 
 
+def verify_copy(source: Source, draft: Path, samples: Samples) -> tuple[Comparison, Runner]:
+    """Check a `draft` that has the source's own nodes."""
+    few, written = affordable(source, samples), _written(source, draft, kernels=False)
+    comparison = compare(probe(source.file, source.interface), written, few, Classes.find(source.model, few))
+    _require(None if comparison.equal else comparison.describe_mismatch(), kernels=False)
+    return comparison, written
+
+
 def affordable(source: Source, samples: Samples, cuts: Sequence[Cut] = ()) -> Samples:
     """As many of `samples` as a check against the source can take in seconds."""
     values = sum(_values_a_sample(cut.value) for cut in cuts if cut.role != "shown")

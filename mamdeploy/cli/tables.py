@@ -85,6 +85,10 @@ def _export(report: ExportReport) -> None:
     table(CHANGE_HEADERS, [*rows, *accuracy_rows(check)])
     if report.outside:
         _outside(report.outside, "the export's")
+    if report.unchanged:
+        line(
+            "Its layers are dense int8, which onnxruntime runs best as they are, so the file keeps the source's nodes."
+        )
     _compression(report.compression)
     if report.compression.lossless:
         largest = max(output.max_error for output in check.outputs)

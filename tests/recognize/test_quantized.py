@@ -10,6 +10,7 @@ from support import first_output, floats, parse, saved
 
 import mamdeploy
 from mamdeploy import GraphBuilder
+from mamdeploy.api import exporting
 from mamdeploy.errors import VerificationError
 from mamdeploy.recognize import load_model, recognize
 from mamdeploy.recognize.quantized import layers
@@ -30,6 +31,13 @@ class Calibration(tool.CalibrationDataReader):
 @pytest.fixture
 def out(tmp_path):
     return tmp_path / "out.onnx"
+
+
+@pytest.fixture(autouse=True)
+def converted(request, monkeypatch):
+    """Most of these models are dense, so an ONNX export would keep their nodes. C and TFLite need them converted."""
+    if "unchanged" not in request.node.name:
+        monkeypatch.setattr(exporting, "write_if_best_unchanged", lambda *_: None)
 
 
 def quantized(model, x, folder, **options):
@@ -104,6 +112,28 @@ def test_a_pruned_layer_goes_sparse_with_its_own_integers(form, rng, out):
         {t.name: onnx.numpy_helper.to_array(t) for t in onnx.load(p).graph.initializer} for p in (source, out)
     )
     np.testing.assert_array_equal(after["u.values"], before["u_quantized"][before["u_quantized"] != 0])
+
+
+@pytest.mark.parametrize(("network", "form"), [(resnet, QDQ), (dense_network, OPERATORS)])
+def test_dense_int8_layers_stay_unchanged(network, form, rng, out):
+    x = inputs_for(rng, model := network(rng), 20)
+    source = quantized(model, x, out.parent, quant_format=form)
+    report = mamdeploy.export(source, out, data=x)
+    assert (report.unchanged, report.kernel, report.verification.relative_error) == (True, None, 0)
+    assert sorted(op_types(onnx.load(out))) == sorted(op_types(onnx.load(source)))
+    np.testing.assert_array_equal(run(out, x), run(source, x))
+    assert mamdeploy.validate(source, out, x).passed
+
+
+def test_a_source_that_can_shrink_is_not_left_unchanged(rng, out):
+    x = floats(rng, 50, 200)
+    for density, quantizing, exporting_options in (
+        (0.02, {}, {}),
+        (1, {"extra_options": {"AddQDQPairToWeight": True}}, {}),
+        (1, {}, {"keep": "50%"}),
+    ):
+        source = quantized(dense_network(rng, density), x, out.parent, **quantizing)
+        assert not mamdeploy.export(source, out, data=x, **exporting_options).unchanged
 
 
 def from_tflite(rng):
