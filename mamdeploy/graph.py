@@ -131,6 +131,10 @@ def node_name(node: ir.Node) -> str:
     return next((output.name for output in node.outputs if output.name), "")
 
 
+def attributes_of(node: ir.Node) -> dict[str, Any]:
+    return {name: attribute.value for name, attribute in node.attributes.items()}
+
+
 def describe(node: ir.Node) -> str:
     """A node as messages name it."""
     return f"{node.op_type} node {node_name(node)!r}"

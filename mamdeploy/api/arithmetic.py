@@ -13,7 +13,7 @@ from mamdeploy.api.columns import term_sizes
 from mamdeploy.api.probing import probe
 from mamdeploy.api.segments import node_fault
 from mamdeploy.graph import Array, constant, describe, format_shape, sole_reader
-from mamdeploy.ops.binary import sum_rounding
+from mamdeploy.ops.rounding import sum_rounding
 from mamdeploy.runtime.compare import describe_difference, unequal
 from mamdeploy.runtime.runner import Runner
 

@@ -13,8 +13,8 @@ from mamdeploy import ops
 from mamdeploy.api.outside import Outside, outside_layers
 from mamdeploy.api.sources import ModelSource, Source
 from mamdeploy.data import DataSource, Samples
-from mamdeploy.graph import TensorSpec, constant, layer_name
-from mamdeploy.ops.binary import attributes_of, row_length
+from mamdeploy.graph import TensorSpec, attributes_of, constant, layer_name
+from mamdeploy.ops.binary import row_length
 from mamdeploy.ops.dynamic_layers import DynamicLayer, find_dynamic_layers
 from mamdeploy.recognize import Skipped, recognize
 from mamdeploy.recognize.quantized.layers import has_quantized_weights, quantized_name

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from mamdeploy import ops
 from mamdeploy.graph import Array
 from mamdeploy.ops.binary_layer import BinaryLayer
-from mamdeploy.ops.binary_windows import Window
+from mamdeploy.ops.windows import Window
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from mamdeploy.builders.wiring import finished
 from mamdeploy.errors import ModelError
 from mamdeploy.graph import BASE_OPSET, Array, Dim, add_constant, dims, format_shape
 from mamdeploy.ops.binary_layer import CHANNELS_FIRST, BinaryLayer, split_signs
-from mamdeploy.ops.binary_windows import Window
+from mamdeploy.ops.windows import Window
 
 
 class GraphBuilder:

@@ -9,9 +9,9 @@ import onnx_ir as ir
 
 from mamdeploy.graph import constant, layer_name
 from mamdeploy.ops import Layer
-from mamdeploy.ops.binary_windows import Window
 from mamdeploy.ops.fully_connected import all_finite
 from mamdeploy.ops.int8_reading import data_input, read_window
+from mamdeploy.ops.windows import Window
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from mamdeploy.graph import constant, describe, sole_reader
 from mamdeploy.ops.int8_reading import AVERAGES, Pool, adds_like_tensors, data_input, is_move, next_move, read_average
 
 _SQUASHES = ("HardSigmoid", "Sigmoid", "Tanh")
-_CURVES = (*_SQUASHES, "Abs", "HardSwish", "LeakyRelu", "Neg")
+_CURVES = (*_SQUASHES, "Abs", "Elu", "Erf", "Gelu", "HardSwish", "LeakyRelu", "Neg")
 _ARITHMETIC = ("Add", "Div", "Max", "Min", "Mul", "PRelu", "Sub")
 _SELECTIONS = ("Concat", "Gather", "GlobalMaxPool", "ReduceMax", "Slice", "Split")
 # Beyond these inputs, the result changes by less than half a step of a uint8.

@@ -15,11 +15,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from mamdeploy.graph import Array, Dim, constant
+from mamdeploy.graph import Array, Dim, attributes_of, constant
 from mamdeploy.ops.binary_bodies import CONV_BODY, GEMM_BODY, MAX_POOL_BODY
-from mamdeploy.ops.binary_windows import Window
 from mamdeploy.ops.definition import Op, expect, layer_output_shape, refuse
+from mamdeploy.ops.rounding import just_below, sum_rounding
 from mamdeploy.ops.sign import SIGN
+from mamdeploy.ops.windows import Window
 
 # Up to here, float32 holds every sum of ±1 exactly.
 MOST_INPUTS = 1 << 24
@@ -40,27 +41,11 @@ def unpack(weight: Array, inputs: int) -> Array:
     return np.unpackbits(weight, axis=1, count=inputs, bitorder="little").view(np.int8) * np.int8(2) - np.int8(1)
 
 
-def attributes_of(node: ir.Node) -> dict[str, Any]:
-    return {name: attribute.value for name, attribute in node.attributes.items()}
-
-
 def row_length(attributes: Mapping[str, Any]) -> int:
     """How many weights one neuron of a BinaryGemm or BinaryConv has."""
     if "inputs" in attributes:
         return int(attributes["inputs"])
     return int(math.prod(attributes["kernel_shape"]) * (attributes["channels"] // attributes["group"]))
-
-
-def sum_rounding(terms: int) -> float:
-    """How far a float32 sum in any order strays, relative to `Σ|term|`. Errors add up like a random walk."""
-    return (math.sqrt(terms) + 2) * float(np.finfo(np.float32).eps)
-
-
-def just_below(numbers: Array) -> Array:
-    """The next float32 down."""
-    with np.errstate(all="ignore"):
-        result: Array = np.nextafter(numbers, np.float32(-np.inf))
-    return result
 
 
 def undecided(node: ir.Node, x: Array) -> Array:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from mamdeploy.graph import Array, add_constant
 from mamdeploy.ops.binary import BINARY_CONV, BINARY_GEMM, pack
-from mamdeploy.ops.binary_windows import Window
+from mamdeploy.ops.windows import Window
 
 CHANNELS_FIRST = (0, 3, 1, 2)
 CHANNELS_LAST = (0, 2, 3, 1)

@@ -13,12 +13,11 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from mamdeploy.graph import Array, Dim, constant
+from mamdeploy.graph import Array, Dim, attributes_of, constant
 from mamdeploy.ops import int8_bodies as bodies
-from mamdeploy.ops.binary import attributes_of
-from mamdeploy.ops.binary_windows import Window
 from mamdeploy.ops.definition import Op, expect, refuse
 from mamdeploy.ops.fully_connected import accumulator_reach
+from mamdeploy.ops.windows import Window
 
 # Up to these, float32 holds the accumulator exactly.
 LARGEST_ADD_WEIGHT = 1 << 15

@@ -13,8 +13,8 @@ import numpy as np
 import onnx_ir as ir
 
 from mamdeploy.graph import Dim, constant, dims, sole_reader
-from mamdeploy.ops.binary_windows import Window
 from mamdeploy.ops.int8 import LARGEST_POOL
+from mamdeploy.ops.windows import Window
 
 AVERAGES = ("AveragePool", "GlobalAveragePool", "ReduceMean")
 RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")

@@ -11,7 +11,6 @@ import numpy.typing as npt
 import onnx_ir as ir
 
 from mamdeploy.graph import Array, Dim, add_constant, constant, dims, insert_node
-from mamdeploy.ops.binary_windows import Window
 from mamdeploy.ops.definition import Op
 from mamdeploy.ops.fully_connected import Variant
 from mamdeploy.ops.int8 import INT8_ADD, INT8_AVERAGE_POOL, INT8_CONV
@@ -25,6 +24,7 @@ from mamdeploy.ops.int8_reading import (
     scalar_input,
 )
 from mamdeploy.ops.layer import Layer
+from mamdeploy.ops.windows import Window
 
 _SMALLEST_STEP = 1e-20
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import re
 from importlib.metadata import version
 from pathlib import Path
@@ -45,7 +46,7 @@ def write_onnx(model: ir.Model, path: Path, *, portable: bool = False) -> None:
 def weights_files(path: Path) -> set[Path]:
     """The weights files that `write_onnx` wrote for the model now at `path`, if there is one."""
     try:
-        path = path.resolve()
+        path = Path(os.path.realpath(path))
         ours = re.compile(rf"{re.escape(path.name)}\.[0-9a-f]{{16}}\.data")
         candidates = {file for file in path.parent.iterdir() if ours.fullmatch(file.name)}
         content = path.read_bytes() if candidates and path.is_file() else b""

@@ -42,8 +42,7 @@ def choose_storage(model: ir.Model) -> None:
         if storage != placed.storage:
             ops.replace_layer(model, placed, layer, storage)
     dynamic = find_dynamic_layers(model)
-    # Backwards, since a replaced layer has a new output, which may be the input of the next.
-    for quantized in reversed(dynamic):
+    for quantized in dynamic:
         if (storage := dynamic_storage(model, quantized)) != quantized.storage:
             store_dynamic_layer(model, quantized, quantized.centred(), storage)
     if dynamic:

@@ -22,7 +22,7 @@ OTHER_LANGUAGES = {"c", "js", "text"}
 # Installs, test runs, the scripts in tools/, and the C example.
 OTHER_PROGRAMS = re.compile(
     r"(\w+=\S+ )*((\S+/)?(pip|pytest|npm|micromamba|apt-get|cc|run_model)"
-    r"|python[\d.]* (-m venv|tools/\w+\.py)|\. \S+/activate)( |$)"
+    r"|python[\d.]* (-m venv|-m mcu\.fit_costs|tools/\w+\.py)|\. \S+/activate)( |$)"
 )
 # What each extra lets one import.
 EXTRAS = {

@@ -13,7 +13,7 @@ from mcu.layer_cases import (
 )
 from support import floats
 
-from mamdeploy.ops.binary_windows import Window
+from mamdeploy.ops.windows import Window
 
 
 def _between(rng, low, high):

@@ -7,7 +7,7 @@ import numpy as np
 from mcu_support import TARGETS, run_plan
 
 from mamdeploy.ops import Layer, Quantization
-from mamdeploy.ops.binary_windows import Window
+from mamdeploy.ops.windows import Window
 from mamdeploy.targets import find_target
 from mamdeploy.writers.c.choice import candidates, preferred
 from mamdeploy.writers.plan import steps

@@ -8,7 +8,7 @@ from support import floats
 
 from mamdeploy import ops
 from mamdeploy.ops.binary import BINARY_CONV, pack
-from mamdeploy.ops.binary_windows import Window
+from mamdeploy.ops.windows import Window
 from mamdeploy.targets import DEFAULT_TARGET
 from mamdeploy.writers.c import binary_layers, sparse_layers
 from mamdeploy.writers.plan import steps

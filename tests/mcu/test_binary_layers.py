@@ -18,7 +18,7 @@ from mcu.layer_cases import (
 )
 from support import floats
 
-from mamdeploy.ops.binary_windows import Window
+from mamdeploy.ops.windows import Window
 from mamdeploy.targets import DEFAULT_TARGET
 from mamdeploy.writers.c.choice import candidates, preferred
 from mamdeploy.writers.c.constants import arrays_in

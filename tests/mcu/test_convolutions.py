@@ -5,7 +5,7 @@ import pytest
 from mcu import dense_cases as cases
 from mcu.dense_cases import BUILDS, check, plan_of, random_input, tensor
 
-from mamdeploy.ops.binary_windows import Window
+from mamdeploy.ops.windows import Window
 from mamdeploy.targets import DEFAULT_TARGET
 from mamdeploy.writers.c import write_c
 from mamdeploy.writers.plan.steps import Convolution

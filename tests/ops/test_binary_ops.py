@@ -10,8 +10,8 @@ from support import BACK_ENDS, first_output, floats, session_on
 from mamdeploy import ops
 from mamdeploy.errors import ModelError
 from mamdeploy.graph import add_constant
-from mamdeploy.ops import binary
-from mamdeploy.ops.binary_windows import Window
+from mamdeploy.ops import binary, rounding
+from mamdeploy.ops.windows import Window
 from mamdeploy.writers import write_onnx
 
 CHANNELS = [1, 31, 33, 48, 63, 65, 129]
@@ -135,7 +135,7 @@ def test_real_sums_differ_only_where_undecided(back_end, rng, monkeypatch):
     sums = x.astype(np.float64) @ binary.unpack(weight, 300).T
     model = model_of(ops.BINARY_GEMM, x, (weight, scale, sums[0].astype(np.float32)), attributes)
     undecided = binary.undecided(model.graph[0], x)
-    slack = np.abs(x).sum(1, keepdims=True) * binary.sum_rounding(300)
+    slack = np.abs(x).sum(1, keepdims=True) * rounding.sum_rounding(300)
     assert_array_equal(undecided, np.abs(sums - sums[0]) <= slack)
     assert undecided[0].all() and undecided[1:].mean() < 0.005
     y = first_output(session_on(back_end, ir.to_proto(model), monkeypatch), x)

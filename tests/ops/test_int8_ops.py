@@ -93,7 +93,7 @@ def test_a_sum_repeats_along_dynamic_axes_of_size_one(back_end, rng, monkeypatch
         a, b = (rng.integers(256, size=shape, dtype=np.uint8) for shape in shapes)
         expected = ops.INT8_ADD.reference(a, b, np.float32(0.25), **attributes)
         np.testing.assert_array_equal(session.run(None, {"a": a, "b": b})[0], expected, strict=True)
-    with pytest.raises(Exception, match="one shape|broadcast"):
+    with pytest.raises(Exception, match=r"one shape|broadcast"):
         session.run(None, {"a": np.zeros((1, 2, 3), np.uint8), "b": np.zeros((1, 2, 4), np.uint8)})
 
 

@@ -14,7 +14,7 @@ from mamdeploy import GraphBuilder, export, ops
 from mamdeploy.files import temporary_path
 from mamdeploy.graph import BASE_IR_VERSION, BASE_OPSET, add_constant
 from mamdeploy.ops.binary import row_length
-from mamdeploy.ops.binary_windows import Window
+from mamdeploy.ops.windows import Window
 from mamdeploy.recognize import load_model
 
 

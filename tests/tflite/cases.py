@@ -9,7 +9,7 @@ from plain_steps import OPERATIONS
 from support import floats, random_inputs, random_layer
 
 from mamdeploy.ops import Quantization
-from mamdeploy.ops.binary_windows import Window
+from mamdeploy.ops.windows import Window
 from mamdeploy.writers.plan import steps
 from mamdeploy.writers.plan.steps import Plan, Tensor
 

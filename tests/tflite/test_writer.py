@@ -9,8 +9,8 @@ from writers.composites import assert_close, composites
 
 from mamdeploy.errors import ModelError
 from mamdeploy.ops import Layer, Quantization
-from mamdeploy.ops.binary_windows import Window
 from mamdeploy.ops.tflite_schema import OPERATORS
+from mamdeploy.ops.windows import Window
 from mamdeploy.runtime.tflite_interpreter import Interpreter, runtime_module
 from mamdeploy.writers.plan import steps
 from mamdeploy.writers.plan.steps import Plan, Tensor

@@ -91,6 +91,7 @@ NORM = "BatchNormalization ({}, gain, shift, shift, variance)"
 NETWORKS = {
     "activations": "f = Flatten (x)  a = MatMul (f, wide)  b = Tanh (a)  c = MatMul (b, w)  d = LeakyRelu (c)"
     "  e = MatMul (d, w)  g = Clip (e, low, high)  y = MatMul (g, w)",
+    "curves": "f = Flatten (x)  a = MatMul (f, wide)  b = Elu (a)  c = MatMul (b, w)  d = Erf (c)  y = MatMul (d, w)",
     "dense norm": f"f = Flatten (x)  a = MatMul (f, wide)  r = Relu (a)  b = {NORM.format('r')}  y = MatMul (b, w)",
     "image norm": f"a = Conv <pads = [1, 1]> (x, k)  r = Relu (a)  b = {NORM.format('r')}"
     f"  c = Conv <pads = [1, 1]> (b, k)  d = Relu (c)  e = {NORM.format('d')}  f = Flatten (e)  y = MatMul (f, wide)",

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from mamdeploy.graph import Array, constant, layer_name
 from mamdeploy.ops.binary import MOST_INPUTS
 from mamdeploy.ops.binary_layer import split_signs
-from mamdeploy.ops.binary_windows import Window
+from mamdeploy.ops.windows import Window
 from mamdeploy.recognize.binary.constants import computed_constant, latent_weight
 from mamdeploy.recognize.binary.traces import Padding
 from mamdeploy.recognize.editing import integer, operand, operands

@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from mamdeploy.ops.binary_layer import CHANNELS_FIRST, CHANNELS_LAST, BinaryLayer
-from mamdeploy.ops.binary_windows import Window
+from mamdeploy.ops.windows import Window
 from mamdeploy.recognize.binary.arrangements import MOVING_OPS, Arrangement
 from mamdeploy.recognize.binary.constants import COMPARISONS, broadcast_constant
 from mamdeploy.recognize.binary.reading import (

@@ -9,8 +9,8 @@ import numpy as np
 import onnx_ir as ir
 
 from mamdeploy.graph import Array
-from mamdeploy.ops.binary import just_below, sum_rounding
 from mamdeploy.ops.binary_layer import LARGEST_FLOAT, BinaryLayer, directions, first_true
+from mamdeploy.ops.rounding import just_below, sum_rounding
 from mamdeploy.recognize.binary.arrangements import Arrangement
 from mamdeploy.recognize.binary.steps import Step, as_affine, run, run_with_rounding
 

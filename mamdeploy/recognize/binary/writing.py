@@ -12,7 +12,7 @@ from mamdeploy import ops
 from mamdeploy.graph import Array, add_constant, insert_node, replace_value, tidy
 from mamdeploy.ops.binary import DOUBT
 from mamdeploy.ops.binary_layer import CHANNELS_LAST, BinaryLayer
-from mamdeploy.ops.binary_windows import Window
+from mamdeploy.ops.windows import Window
 from mamdeploy.recognize.binary.arrangements import Arrangement
 from mamdeploy.recognize.binary.checkpoints import Checkpoint, checkpoints
 from mamdeploy.recognize.binary.steps import plus_or_minus

@@ -9,10 +9,10 @@ import numpy as np
 import onnx_ir as ir
 
 from mamdeploy import ops
-from mamdeploy.graph import Array
+from mamdeploy.graph import Array, attributes_of
 from mamdeploy.ops import int8
-from mamdeploy.ops.binary import attributes_of, sum_rounding
 from mamdeploy.ops.int8_writing import Grid
+from mamdeploy.ops.rounding import sum_rounding
 
 _KEY = "requantized"
 # In steps. Some kernels add the zero point in float32, before they round.

@@ -10,7 +10,7 @@ import numpy as np
 
 from mamdeploy.graph import Array
 from mamdeploy.ops.binary_layer import CHANNELS_FIRST
-from mamdeploy.ops.binary_windows import Window
+from mamdeploy.ops.windows import Window
 from mamdeploy.recognize.tflite.drafting import Draft, Rule, int64
 from mamdeploy.recognize.tflite.parsing import Operator
 

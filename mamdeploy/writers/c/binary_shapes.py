@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 
 from mamdeploy.graph import Array
-from mamdeploy.ops.binary_windows import Window
+from mamdeploy.ops.windows import Window
 from mamdeploy.targets import Target
 from mamdeploy.writers.c.calls import Call, Field
 from mamdeploy.writers.c.layer_costs import estimate

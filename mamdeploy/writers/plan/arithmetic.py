@@ -11,8 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from mamdeploy import ops
-from mamdeploy.graph import Array
-from mamdeploy.ops.binary import attributes_of
+from mamdeploy.graph import Array, attributes_of
 from mamdeploy.writers.plan import steps
 from mamdeploy.writers.plan.drafting import Draft
 from mamdeploy.writers.plan.steps import DType, Tensor

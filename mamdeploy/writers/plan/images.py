@@ -10,9 +10,8 @@ import numpy as np
 import onnx_ir as ir
 
 from mamdeploy import ops
-from mamdeploy.graph import Array, sole_reader
-from mamdeploy.ops.binary import attributes_of
-from mamdeploy.ops.binary_windows import Window
+from mamdeploy.graph import Array, attributes_of, sole_reader
+from mamdeploy.ops.windows import Window
 from mamdeploy.writers.plan import steps
 from mamdeploy.writers.plan.arithmetic import batch_norm_terms, reduced
 from mamdeploy.writers.plan.drafting import Draft

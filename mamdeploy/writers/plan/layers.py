@@ -9,10 +9,10 @@ import numpy as np
 import onnx_ir as ir
 
 from mamdeploy import ops
-from mamdeploy.graph import Array
-from mamdeploy.ops.binary import attributes_of, row_length, unpack
+from mamdeploy.graph import Array, attributes_of
+from mamdeploy.ops.binary import row_length, unpack
 from mamdeploy.ops.binary_layer import CHANNELS_FIRST, CHANNELS_LAST
-from mamdeploy.ops.binary_windows import Window
+from mamdeploy.ops.windows import Window
 from mamdeploy.writers.plan import steps
 from mamdeploy.writers.plan.arithmetic import combined
 from mamdeploy.writers.plan.drafting import Draft

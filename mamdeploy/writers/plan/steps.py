@@ -13,7 +13,7 @@ from typing import Literal, TypeAlias
 
 from mamdeploy.graph import Array
 from mamdeploy.ops import Layer, Quantization
-from mamdeploy.ops.binary_windows import Window
+from mamdeploy.ops.windows import Window
 
 # "sign" is ±1, held as the writer likes. It is never a plan's input or output, and only `BinaryDense`,
 # `BinaryConvolution`, `MaxPool`, `Reshape` and `Cast` read it.

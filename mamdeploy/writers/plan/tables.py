@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from mamdeploy.graph import Array
-from mamdeploy.ops.binary_windows import Window
+from mamdeploy.ops.windows import Window
 from mamdeploy.writers.plan import steps
 from mamdeploy.writers.plan.steps import DType, Grid, Step, Tensor
 

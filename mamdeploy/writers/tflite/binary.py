@@ -13,8 +13,8 @@ import numpy as np
 import numpy.typing as npt
 
 from mamdeploy.graph import Array
-from mamdeploy.ops.binary import just_below
-from mamdeploy.ops.binary_windows import Window
+from mamdeploy.ops.rounding import just_below
+from mamdeploy.ops.windows import Window
 from mamdeploy.writers.plan import steps
 from mamdeploy.writers.tflite import integers, linear, windows
 from mamdeploy.writers.tflite.graph import Graph, Scaling, Value

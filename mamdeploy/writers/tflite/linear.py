@@ -8,8 +8,8 @@ import numpy as np
 
 from mamdeploy.graph import Array
 from mamdeploy.ops import Quantization
-from mamdeploy.ops.binary_windows import Window
 from mamdeploy.ops.fully_connected import accumulator_reach
+from mamdeploy.ops.windows import Window
 from mamdeploy.writers.plan import steps
 from mamdeploy.writers.plan.images import slid
 from mamdeploy.writers.tflite import integers, windows

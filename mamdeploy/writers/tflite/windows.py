@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from mamdeploy.ops.binary_windows import Window
+from mamdeploy.ops.windows import Window
 from mamdeploy.writers.plan.images import slid
 from mamdeploy.writers.tflite.graph import Graph, Value
 from mamdeploy.writers.tflite.schema import SAME, VALID
