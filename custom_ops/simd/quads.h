@@ -35,7 +35,8 @@ MAMDEPLOY_INLINE Ints dot_bytes(Shorts x, Shorts weights, Ints sum) {
 MAMDEPLOY_INLINE Ints dot_quad(Shorts weights, const QuadInput* x, Ints sum) {
 #if defined(MAMDEPLOY_ISA_neon)
   // A load into every lane would take a vector pipe from the products.
-  return vdotq_lane_s32(sum, (int8x16_t)weights, (int8x8_t)uint32x2_t{load<uint32_t>(x), 0}, 0);
+  const uint32x2_t four{load<uint32_t>(x), 0};
+  return vdotq_lane_s32(sum, (int8x16_t)weights, (int8x8_t)four, 0);
 #else
   return dot_bytes(splat_word<Shorts>(x), weights, sum);
 #endif
@@ -58,7 +59,6 @@ MAMDEPLOY_INLINE void add_quad(const Shorts* x, Shorts weights, Ints* sums) {
 // Through int16, because x86's older product of bytes saturates.
 constexpr bool kHasByteDot = false;
 using QuadInput = int16_t;
-using Halves = uint16_t __attribute__((vector_size(kVectorBytes)));
 
 MAMDEPLOY_INLINE Shorts even_bytes(Shorts weights) { return (Shorts)((Halves)weights << 8) >> 8; }
 
