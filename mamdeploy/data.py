@@ -18,8 +18,10 @@ from mamdeploy.images.preprocessing import ImageInput
 
 DataSource: TypeAlias = str | os.PathLike[str] | Array | Mapping[str, Array]
 
-INPUT_NAMES = ("input", "x")
-LABEL_NAMES = ("label", "labels", "y")
+INPUT_NAMES = ("input", "x", "X")
+LABEL_NAMES = ("label", "labels", "y", "Y")
+_SAVING = "save it with np.savez(path, x=samples, y=labels)"
+_PASSING = "give an array, or a dict such as {'x': samples, 'y': labels}"
 
 
 @dataclass(frozen=True)
@@ -121,6 +123,9 @@ def read_arrays(source: DataSource, wanted: set[str] | None = None) -> Mapping[s
         if isinstance(loaded, np.ndarray):
             return {INPUT_NAMES[0]: loaded}
         with loaded:
+            # NumPy opens any zip archive, such as a PyTorch or an Excel file.
+            if not any(name.endswith(".npy") for name in loaded.zip.namelist()):
+                raise ValueError("it holds no array")
             return {key: loaded[key] if wanted is None or key in wanted or len(loaded) == 1 else None for key in loaded}
     except OSError as error:
         raise DataError(f"cannot read {path}: {error.strerror or error}") from error
@@ -128,14 +133,18 @@ def read_arrays(source: DataSource, wanted: set[str] | None = None) -> Mapping[s
         raise DataError(f"cannot read {path}: {error}") from error
     # NumPy passes on whatever the parsers of the archive and of the header raise.
     except Exception as error:
-        raise DataError(f"cannot read {path}: it is not a whole .npz or .npy file of numeric arrays") from error
+        reason = "it is not a whole .npz or .npy file of numeric arrays"
+        raise DataError(f"cannot read {path}: {reason}; {_SAVING}") from error
 
 
 def _array(stored: Mapping[str, Array | None], key: str) -> Array:
     try:
-        return np.asarray(stored[key])
+        array = np.asarray(stored[key])
     except (ValueError, TypeError, RuntimeError) as error:
-        raise DataError(f"the data for {key!r} is not an array: {error}") from error
+        raise DataError(f"the data for {key!r} is not an array; {_PASSING} ({error})") from error
+    if array.dtype == object and not array.ndim and not isinstance(array.item(), str | bytes):
+        raise DataError(f"the data for {key!r} is a {type(array.item()).__name__}, not an array; {_PASSING}")
+    return array
 
 
 def _key_for(spec: TensorSpec, stored: Mapping[str, object], alone: bool) -> str:
@@ -144,8 +153,8 @@ def _key_for(spec: TensorSpec, stored: Mapping[str, object], alone: bool) -> str
     for key in [*names, *only] if alone else names:
         if key in stored:
             return key
-    expected = " or ".join(repr(name) for name in dict.fromkeys(names))
-    raise DataError(f"the data has no array named {expected}; it holds {list(stored)}")
+    remedy = _SAVING if alone else "name each array after its input"
+    raise DataError(f"the data has no array named {spec.name!r}, only {list(stored)}; {remedy}")
 
 
 def _with_type(array: Array, spec: TensorSpec, finite: bool) -> Array:
@@ -215,7 +224,7 @@ def _as_whole_runs(arrays: Mapping[str, Array], inputs: Sequence[TensorSpec]) ->
 
 def _checked_labels(labels: Array, key: str, count: int) -> Array:
     if labels.dtype.kind not in "biuf":
-        raise DataError(f"{key!r} must hold numbers, not {labels.dtype}")
+        raise DataError(f"{key!r} must hold numbers, not {labels.dtype}; number the classes from 0, or leave it out")
     labels = np.atleast_1d(labels)
     if len(labels) != count:
         raise DataError(f"the data has {count} samples, but {key!r} has {len(labels)}")

@@ -1,3 +1,5 @@
+import zipfile
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -25,9 +27,11 @@ def test_a_single_sample_in_npy(sample, tmp_path):
     assert_array_equal(load_samples(tmp_path / "one.npy", IMAGE).arrays["image"], PIXELS[:1], strict=True)
 
 
-@pytest.mark.parametrize("key", ["label", "labels", "y"])
-def test_labels(key):
-    assert_array_equal(load_samples({"x": PIXELS, key: np.array([2, 0, 1])}, IMAGE).labels, [2, 0, 1])
+@pytest.mark.parametrize("x", ["x", "X"])
+@pytest.mark.parametrize("y", ["label", "labels", "y", "Y"])
+def test_labels(x, y, tmp_path):
+    np.savez(tmp_path / "data.npz", **{x: PIXELS, y: [2, 0, 1]})
+    assert_array_equal(load_samples(tmp_path / "data.npz", IMAGE).labels, [2, 0, 1])
 
 
 def test_an_input_named_y_is_no_label():
@@ -50,13 +54,12 @@ def test_inputs_without_a_shared_sample_axis_make_one_run():
         (PIXELS.astype(complex), IMAGE, "complex128"),
         (np.where(PIXELS == 21, np.nan, PIXELS), IMAGE, r"not finite at index \[1, 0, 0, 1\]"),
         (PIXELS.astype(float) * 1e300, IMAGE, "not finite"),
-        (
-            {"a": PIXELS, "b": PIXELS},
-            IMAGE,
-            r"no array named 'image' or 'input' or 'x'; it holds \['a', 'b'\]",
-        ),
+        ({"a": PIXELS, "b": PIXELS}, IMAGE, r"no array named 'image', only \['a', 'b'\]; save it with np.savez"),
+        ((PIXELS, np.arange(3)), IMAGE, "not an array; give an array, or a dict"),
+        ((batch for batch in PIXELS), IMAGE, "is a generator, not an array"),
+        ({"x": PIXELS, "y": ["a", "b", "a"]}, IMAGE, "number the classes"),
         ({"x": PIXELS, "y": np.ones(2)}, IMAGE, "3 samples, but 'y' has 2"),
-        ({"ids": np.ones((2, 3), int)}, TEXT, "no array named 'mask'"),
+        ({"ids": np.ones((2, 3), int)}, TEXT, "no array named 'mask'.*after its input"),
         (
             {"ids": np.ones((2, 3)), "mask": np.ones((2, 3), int)},
             TEXT,
@@ -77,6 +80,8 @@ def test_unreadable_files(tmp_path):
     (tmp_path / "cut.npz").write_bytes((tmp_path / "whole.npz").read_bytes()[:200])
     (tmp_path / "empty.npy").touch()
     (tmp_path / "text.npz").write_text("1,2,3")
-    for name in ("pickled.npz", "cut.npz", "empty.npy", "text.npz", "missing.npz", "."):
+    with zipfile.ZipFile(tmp_path / "tensor.pt", "w") as archive:
+        archive.writestr("tensor/data/0", PIXELS.tobytes())
+    for name in ("tensor.pt", "pickled.npz", "cut.npz", "empty.npy", "text.npz", "missing.npz", "."):
         with pytest.raises(DataError, match="cannot read"):
             load_samples(tmp_path / name, IMAGE)
