@@ -79,6 +79,8 @@ def validate(
     if max_error is not None:
         finding = _within(finding.comparison, max_error)
     verdict = finding.fault or finding.verdict
+    if finding.fault and max_error is None:
+        verdict += "; to compare a pruned or quantised model, give --max-error"
     return ValidateReport(expected.name, actual.name, not finding.fault, verdict, finding.comparison)
 
 

@@ -70,5 +70,6 @@ def _refuse_hole(table: Table, firsts: Sequence[Array], keys: Array) -> NoReturn
     places = [f"{name} = {table.x[firsts[i][missing[i]], i]:.12g}" for i, name in enumerate(table.inputs)]
     raise DataError(
         f"the grid has a hole: row {table.rows[firsts[axis][line]]} has {places[axis]}, but no row has "
-        f"{', '.join(places)}; name more columns with --outputs, or {MATRIX_REMEDY}"
+        f"{', '.join(places)}; every combination of the inputs is needed, so interpolate scattered samples onto a "
+        f"grid, name the other outputs with --outputs, or {MATRIX_REMEDY}"
     )

@@ -11,7 +11,7 @@ import mamdeploy
 from mamdeploy.cli import targets
 from mamdeploy.cli.options import format_choice, reported, target_option
 from mamdeploy.cli.printing import line, table
-from mamdeploy.cli.text import size
+from mamdeploy.cli.text import size, written_path
 
 if TYPE_CHECKING:
     from mamdeploy.api.building import BooleanReport, FunctionReport
@@ -131,7 +131,7 @@ def _width(found: Synthesis) -> str:
 
 def _written(report: ExportReport) -> None:
     if report.c:
-        targets.c_export(report.c, report.before.bytes, report.after.bytes)
+        targets.c_export(report.c, report.after.bytes)
     if report.tflite:
         targets.tflite_export(report.tflite)
-    line(f"Wrote {report.output} ({size(report.after.bytes)})")
+    line(f"Wrote {written_path(report)} ({size(report.after.bytes)})")

@@ -9,7 +9,7 @@ import click
 
 from mamdeploy.cli import building, converting, targets
 from mamdeploy.cli.printing import line, table
-from mamdeploy.cli.text import CHANGE_HEADERS, accuracy_rows, change_row, duration, size
+from mamdeploy.cli.text import CHANGE_HEADERS, accuracy_rows, change_row, duration, size, written_path
 
 if TYPE_CHECKING:
     from mamdeploy.api.benchmarking import BenchmarkReport, BenchmarkResult
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from mamdeploy.recognize import Skipped
     from mamdeploy.runtime.compare import Comparison
     from mamdeploy.runtime.timing import Timing
+
+_NOTABLE_SHARE = 0.1
 
 
 def show(report: object) -> None:
@@ -83,7 +85,8 @@ def _export(report: ExportReport) -> None:
         label = f"Latency ({report.kernel} kernels)" if report.kernel else "Latency"
         rows.append(change_row(label, before.latency_us, after.latency_us, duration, "faster", "slower"))
     table(CHANGE_HEADERS, [*rows, *accuracy_rows(check)])
-    if report.outside:
+    # Where nothing outside the layers is known to matter, that is for inspect to say.
+    if report.outside and (report.outside.time_share is not None or report.outside.bytes_share >= _NOTABLE_SHARE):
         _outside(report.outside, "the export's")
     if report.unchanged:
         line(
@@ -106,10 +109,10 @@ def _export(report: ExportReport) -> None:
         for x in origin.steps:
             line(f"Output {x.name} is {x.mean:.2g} steps from {origin.runtime}'s on average, and {x.largest} at most.")
     if report.c:
-        targets.c_export(report.c, before.bytes, after.bytes)
+        targets.c_export(report.c, after.bytes, before.bytes)
     if report.tflite:
         targets.tflite_export(report.tflite)
-    line(f"Wrote {report.output}")
+    line(f"Wrote {written_path(report)}")
 
 
 def _compression(done: Compression) -> None:

@@ -63,13 +63,13 @@ def _obstacle(reason: str | None) -> None:
         line(f"There is no integer entry point, so the C needs floating point: {reason}.")
 
 
-def c_export(report: CReport, before: int, after: int) -> None:
+def c_export(report: CReport, written_bytes: int, source_bytes: int | None = None) -> None:
     _entries(report.entries, report.target)
     if report.entries[0].flash_bytes is None:
-        taken = f"The constants take {size(after)} of flash, and --target also measures the code"
+        taken = f"The constants take {size(written_bytes)} of flash, and --target also measures the code"
     else:
-        taken = f"Code and constants take {size(after)} of flash"
-    line(f"{taken}. The source's file has {size(before)}.")
+        taken = f"Code and constants take {size(written_bytes)} of flash"
+    line(f"{taken}." if source_bytes is None else f"{taken}. The source's file has {size(source_bytes)}.")
     _obstacle(report.integer_obstacle)
     outcome = "the same bits as" if report.same_bits else "equal, up to rounding, to"
     line(f"On the host, the C's outputs for {report.check.samples:,} samples are {outcome} onnxruntime's.")

@@ -5,10 +5,12 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
+import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from mamdeploy.api.exporting import ExportReport
     from mamdeploy.runtime.compare import Comparison
 
 CHANGE_HEADERS = ("", "Before", "After", "Change")
@@ -17,6 +19,11 @@ CHANGE_HEADERS = ("", "Before", "After", "Change")
 def plain(text: str) -> str:
     """Names come from model files, so their control characters are spelled out rather than sent to the terminal."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def written_path(report: ExportReport) -> str:
+    """C is a folder, even if it is named `model.c`."""
+    return report.output.removesuffix(os.sep) + os.sep if report.c else report.output
 
 
 def to_json(report: object) -> str:

@@ -77,7 +77,8 @@ def _require_accuracy(source: Runner, samples: Samples, classes: Classes) -> Non
     result = None if classes.of(samples) is None else compare_outputs(source.outputs, pairs, some, classes)
     if result is None or result.accuracy is None:
         raise UsageError(
-            "--max-drop needs an output that gives classes, and class labels in the data; otherwise use --max-error"
+            "--max-drop needs an output that gives classes, and class labels in the data's array 'y'; "
+            "otherwise use --max-error"
         )
     if result.at_chance:
         raise DataError(

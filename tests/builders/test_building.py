@@ -41,6 +41,11 @@ def parabola(path):
     return path
 
 
+def test_c_is_reported_as_a_folder_with_no_source_file(tmp_path):
+    text = command("function", parabola(tmp_path / "t.csv"), "-o", tmp_path / "model.c", "--format", "c")
+    assert "model.c/ (" in text and "source's file" not in text
+
+
 def test_an_uneven_grid_far_from_the_origin_in_every_format(output):
     rng = np.random.default_rng(0)
     axes = 1e6 + np.array([0, 0.25, 3, 40]), np.array([5e-4, 1e-4, -2e-4])

@@ -174,6 +174,7 @@ def test_a_doubtful_mark_needs_the_option(read, row):
         ("t,v\n0,X\n1,2\n", "row 2 holds 'X'"),
         (",0,25\n1000,1,2\n2000,2,4\n", "row 1 holds nothing and then numbers; give one row for each point"),
         ("0,10,25\n1000,1,2\n2000,2,4\n", "hole.*for a matrix"),
+        ("a,b,z\n0.1,0.7,1\n0.4,0.2,2\n0.9,0.5,3\n", "hole.*interpolate scattered samples"),
         ("z\n1\n2\n", "a column for each input"),
         ("a,b,z\n", "no rows of numbers"),
         ("", "no rows of numbers"),

@@ -58,6 +58,15 @@ def test_every_command_as_text_and_as_json(command, text, key):
 def test_a_failed_check_exits_1():
     result = invoke("validate m.onnx other.onnx")
     assert (result.exit_code, "FAILED" in result.stdout) == (1, True)
+    assert "give --max-error" in result.stdout
+    assert "give --max-error" not in invoke("validate m.onnx other.onnx --max-error 0").stdout
+
+
+def test_an_export_speaks_of_what_lies_outside_the_layers_only_where_that_is_much(rng):
+    graph = "g (int64[n] ids) => (float[n, 9] y) { h = Gather(table, ids) y = MatMul(h, w) }"
+    saved(parse(graph, table=floats(rng, 100, 9), w=floats(rng, 9, 9)), "embedder.onnx")
+    assert "Outside" in invoke("export embedder.onnx -o out.onnx").stdout
+    assert "unknown" not in invoke("export m.onnx -o out.onnx").stdout
 
 
 def assert_refused(command, status, message):
@@ -96,6 +105,7 @@ def test_a_bad_model_gives_one_message(command, name):
         ("export m.onnx -o /dev/null --format onnx", 1, "not a file"),
         ("export m.onnx -o out.txt", 2, "cannot tell the format"),
         ("export m.onnx -o out.onnx --shape 1x9", 2, "NAME=1x128"),
+        ("run m.onnx -o y.csv --data good.npz", 2, "end the output's name in .npz"),
         ("run m.onnx -o y.npz", 2, "without data"),
         ("benchmark m.onnx --batch 0", 2, "at least 1"),
         ("benchmark m.onnx --batch 1000000000", 2, "the limit is"),
