@@ -129,12 +129,13 @@ def export(
         # Graphs are cyclic, so the weights that were replaced would outlive the sessions that open next.
         gc.collect()
         c = tflite = decoding = outside = unchanged = None
+        may_keep_nodes = format == "onnx" and not images and not compression.neurons_removed
         if format == "c":
             name = c_prefix(path.resolve().name) if prefix is None else prefix
             written, c = export_c(job, plan_for(graph, samples, shapes), draft, name, placement or Placement(), budget)
         elif format == "tflite":
             written, tflite = export_tflite(job, plan_for(graph, samples, shapes), draft)
-        elif format == "onnx" and not images and (unchanged := write_if_best_unchanged(job, draft)):
+        elif may_keep_nodes and (unchanged := write_if_best_unchanged(job, draft)):
             written = unchanged
         else:
             written, decoding = _export_onnx(job, front, draft, portable=format == "portable")

@@ -68,7 +68,7 @@ def _normalize(model: ir.Model) -> None:
     opset = _standard_opset(model)
     inline_functions(model)
     in_file = _computed_values(model)
-    _drop_debris(model)
+    drop_debris(model)
     _gather_constants(model)
     with interface_kept(model):
         upgrading.upgrade(model, opset)
@@ -119,7 +119,8 @@ def inline_functions(model: ir.Model) -> None:
         model.functions.clear()
 
 
-def _drop_debris(model: ir.Model) -> None:
+def drop_debris(model: ir.Model) -> None:
+    """Exporters leave stack traces, with their user's paths, on every node."""
     for graph in model.graphs():
         for key in [key for key in graph.metadata_props if key.startswith("pkg.")]:
             del graph.metadata_props[key]

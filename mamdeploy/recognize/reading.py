@@ -44,7 +44,7 @@ def read(source: Path | onnx.ModelProto) -> ir.Model:
         model.graph.sort()
     except ValueError as error:
         raise ModelError("its graph has a cycle") from error
-    stored = (tensor for tensor in initializer_tensors(model) if isinstance(tensor, ir.ExternalTensor))
+    stored = (tensor for tensor in stored_tensors(model) if isinstance(tensor, ir.ExternalTensor))
     model.meta[_EXTERNAL_FILES] = {file.parent / tensor.location for tensor in stored} if file else set()
     for graph in (model.graph, *(function.graph for function in model.functions.values())):
         _detach_tensors(graph, file)
@@ -54,6 +54,14 @@ def read(source: Path | onnx.ModelProto) -> ir.Model:
 def external_files(model: ir.Model) -> set[Path]:
     """The files beside a loaded model from which its weights came."""
     return set(model.meta[_EXTERNAL_FILES])
+
+
+def stored_tensors(model: ir.Model) -> list[ir.TensorProtocol]:
+    """The initializers, and what nodes such as Constant hold."""
+    graphs = (model.graph, *(function.graph for function in model.functions.values()))
+    attributes = (x for graph in graphs for node in graph.all_nodes() for x in node.attributes.values())
+    held = [x.as_tensor() for x in attributes if x.type == ir.AttributeType.TENSOR and not x.is_ref()]
+    return [*initializer_tensors(model), *held]
 
 
 def root_cause(error: BaseException) -> str:

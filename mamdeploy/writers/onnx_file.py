@@ -29,7 +29,11 @@ def write_onnx(model: ir.Model, path: Path, *, portable: bool = False) -> None:
         model.opset_imports.pop(ops.DOMAIN, None)
     tidy(model)
     model.producer_name, model.producer_version = "mamdeploy", version("mamdeploy")
+    save_onnx(model, path)
 
+
+def save_onnx(model: ir.Model, path: Path) -> None:
+    """Save `model` as it is, in one file if that can hold it."""
     tensors = initializer_tensors(model)
     if sum(tensor.nbytes for tensor in tensors) <= MOST_EMBEDDED_BYTES:
         ir.external_data.load_to_model(model)

@@ -136,6 +136,47 @@ def test_a_source_that_can_shrink_is_not_left_unchanged(rng, out):
         assert not mamdeploy.export(source, out, data=x, **exporting_options).unchanged
 
 
+def test_a_source_with_idle_neurons_or_a_pruned_layer_is_not_left_unchanged(rng, out):
+    graph = "g (float[n, 200] x) => (float[n, 96] y) { [first] h = MatMul (x, w) k = MatMul (h, u) y = MatMul (k, v) }"
+    x, w, u, v = floats(rng, 50, 200), floats(rng, 200, 200), floats(rng, 200, 200), floats(rng, 200, 96)
+    idle, pruned = v * (np.arange(200) > 2)[:, None], v * (rng.random(v.shape) < 0.25)
+    source = quantized(parse(graph, w=w, u=u, v=idle), x, out.parent, nodes_to_quantize=["first"])
+    report = mamdeploy.export(source, out, data=x)
+    assert (report.unchanged, report.compression.neurons_removed) == (False, 3)
+    report = mamdeploy.export(quantized(parse(graph, w=w, u=u, v=pruned), x, out.parent), out, data=x)
+    assert report.layers[-1].storage != "dense"
+    assert not report.unchanged
+
+
+@pytest.mark.parametrize("stays_float", [False, True])
+def test_weights_in_constant_nodes_are_counted_to_leave_a_source_unchanged(stays_float, rng, out):
+    x, source = floats(rng, 50, 200), out.with_name("source.onnx")
+    options = {"AddQDQPairToWeight": stays_float}
+    model = onnx.load(quantized(dense_network(rng), x, out.parent, extra_options=options))
+    while model.graph.initializer:
+        tensor = model.graph.initializer.pop()
+        model.graph.node.insert(0, onnx.helper.make_node("Constant", [], [tensor.name], value=tensor))
+    onnx.save(model, source, save_as_external_data=True, location="weights", convert_attribute=True)
+    report = mamdeploy.export(source, out, data=x)
+    assert report.unchanged != stays_float
+    assert report.before.bytes == source.stat().st_size + out.with_name("weights").stat().st_size
+    out.with_name("weights").unlink()
+    assert run(out, x).any()
+
+
+def test_an_unchanged_source_loses_its_stack_traces_and_validates(rng, out):
+    graph = """g (float[n, 64] x) => (float[n, 10] y) {
+        h = Gemm <transB = 1> (x, u, b) r = Relu (h) k = Gemm <transB = 1> (r, u, b) a = Add (k, r)
+        s = Sigmoid (a) l = MatMul (s, v) y = Softmax (l)
+    }"""
+    x, arrays = floats(rng, 200, 64), dict(u=floats(rng, 64, 64) / 8, b=floats(rng, 64), v=floats(rng, 64, 10) / 5)
+    model = onnx.load(quantized(parse(graph, **arrays), x, out.parent, activation_type=UNSIGNED))
+    model.graph.node[-1].doc_string = "/home/someone/train.py"
+    assert mamdeploy.export(model, out, data=x).unchanged
+    assert b"someone" not in out.read_bytes()
+    assert mamdeploy.validate(model, out, x).passed
+
+
 def from_tflite(rng):
     """int8 at both ends, channels last, with activations inside the layers and a grid that changes by itself."""
     graph = """g (int8[n, 8, 8, 3] x) => (int8[n, 4, 4, 4] y, int8[n, 4] z) {
