@@ -20,12 +20,14 @@ def composites(rng):
     kinds = floats(rng, 1000), np.zeros(1000), np.eye(1, 1000)[0], np.resize([1, -1], 1000)
     rows = np.float32(np.multiply.outer([1e-12, 1e-3, 1, 1e12], kinds))
     gain, bias = np.sign(floats(rng, 1000)), floats(rng, 1000) / 4
-    graph = f"""g (float[{x.size}] x, float[4, 4, 1000] rows) => ({", ".join(f"float[] {y}" for y in "abcdef")}) {{
+    level, outputs = np.float32([[0.1], [1000.1]]).repeat(1000, 1), ", ".join(f"float[] {y}" for y in "abcdefg")
+    graph = f"""g (float[{x.size}] x, float[4, 4, 1000] rows, float[2, 1000] level) => ({outputs}) {{
         a = Erf (x)  b = Gelu (x)  c = Gelu <approximate = "tanh"> (x)  d = Elu <alpha = 0.5> (x)
-        e = LayerNormalization (rows, gain, bias)  f = LayerNormalization <axis = 1, epsilon = 1e-30> (rows, ones) }}"""
+        e = LayerNormalization (rows, gain, bias)  f = LayerNormalization <axis = 1, epsilon = 1e-30> (rows, ones)
+        g = LayerNormalization <epsilon = 1e-12> (level, gain) }}"""
     plan = plan_of(parse(graph, 20, 9, gain=gain, bias=bias, ones=np.ones((4, 1000), "f4")))
     real, erf = np.float64(x), np.vectorize(math.erf)
-    norms = norm(rows, -1, 1e-5) * gain + bias, norm(rows, (1, 2), 1e-30)
+    norms = norm(rows, -1, 1e-5) * gain + bias, norm(rows, (1, 2), 1e-30), 0 * level
     expected = [
         (erf(real), np.minimum(np.abs(real), 1)),
         (real / 2 * (1 + erf(real / math.sqrt(2))), np.abs(real)),
@@ -34,7 +36,7 @@ def composites(rng):
         # Sums of thousands of values lose more.
         *((y, 10 * np.maximum(np.abs(y), 1)) for y in norms),
     ]
-    return plan, [x, rows], expected
+    return plan, [x, rows, level], expected
 
 
 def assert_close(plan, results, expected):

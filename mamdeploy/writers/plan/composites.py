@@ -78,7 +78,9 @@ def hard_sigmoid(draft: Draft, node: ir.Node) -> View:
 def layer_norm(draft: Draft, node: ir.Node) -> View:
     x = draft.view(node.inputs[0], "float32")
     axes = range(len(x.shape))[node.attributes.get_int("axis", -1) :]
-    centered = combined(draft, "sub", x, reduced(draft, x, "mean", axes))
+    rough = combined(draft, "sub", x, reduced(draft, x, "mean", axes))
+    # The mean's rounding is all that is left of a constant row, and the division would magnify it.
+    centered = combined(draft, "sub", rough, reduced(draft, rough, "mean", axes))
     deviation = _deviation(draft, centered, axes, node.attributes.get_float("epsilon", 1e-5))
     y = combined(draft, "mul", combined(draft, "div", centered, deviation), draft.required(node, 1, "scale"))
     bias = draft.parameter(node, 2, "bias")
