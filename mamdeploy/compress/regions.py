@@ -23,7 +23,14 @@ _CURVES = (*_SQUASHES, "Abs", "Elu", "Erf", "Gelu", "HardSwish", "LeakyRelu", "N
 _ARITHMETIC = ("Add", "Div", "Max", "Min", "Mul", "PRelu", "Sub")
 _SELECTIONS = ("Concat", "Gather", "GlobalMaxPool", "ReduceMax", "Slice", "Split")
 # Beyond these inputs, the result changes by less than half a step of a uint8.
-_RESPONSIVE = {"Tanh": (-3.2, 3.2), "Sigmoid": (-6.4, 6.4), "HardSwish": (-3.0, math.inf)}
+_RESPONSIVE = {
+    "Elu": (-6.4, math.inf),
+    "Erf": (-2.1, 2.1),
+    "Gelu": (-4.0, math.inf),
+    "HardSwish": (-3.0, math.inf),
+    "Sigmoid": (-6.4, 6.4),
+    "Tanh": (-3.2, 3.2),
+}
 
 
 class Regions:

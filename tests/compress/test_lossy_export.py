@@ -121,6 +121,13 @@ def test_a_layer_behind_a_binariser(rng, out):
     assert mamdeploy.export(model, out, quantize="int8", data=floats(rng, 40, 8)).verification.relative_error < 0.05
 
 
+@pytest.mark.parametrize("curve", ["Elu", "Erf", "Gelu"])
+def test_no_steps_are_spent_where_a_curve_is_flat(curve, rng, out):
+    graph = f"g (float[n, 8] x) => (float[n, 8] y) {{ h = Gemm (x, u, b) t = {curve} (h) y = MatMul (t, v) }}"
+    model = parse(graph, 20, 9, u=floats(rng, 8, 8) / 3, b=np.float32([-60, *[0] * 7]), v=floats(rng, 8, 8))
+    assert mamdeploy.export(model, out, quantize="int8", data=floats(rng, 99, 8)).verification.relative_error < 0.03
+
+
 def test_a_layer_in_a_subgraph_is_pruned_by_magnitude_and_stays_float(rng, out):
     graph = """g (float[n, 8] x) => (float[n, 8] y) {
         h = MatMul (x, u) \n top = ReduceMax <keepdims = 0> (h) \n any = Greater (top, zero)
