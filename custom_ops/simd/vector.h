@@ -45,6 +45,7 @@ using Floats = float __attribute__((vector_size(kVectorBytes)));
 using Ints = int32_t __attribute__((vector_size(kVectorBytes)));
 using Words = uint32_t __attribute__((vector_size(kVectorBytes)));
 using Shorts = int16_t __attribute__((vector_size(kVectorBytes)));
+using Halves = uint16_t __attribute__((vector_size(kVectorBytes)));
 using Chars = int8_t __attribute__((vector_size(kVectorBytes)));
 
 // max and min give NaN if b is NaN. greater_bits has bit i set where a[i] > b[i]. multiply_add is fused where the

@@ -12,7 +12,6 @@ namespace mamdeploy {
 namespace {
 
 using Octets = uint8_t __attribute__((vector_size(kVectorBytes)));
-using Halves = uint16_t __attribute__((vector_size(kVectorBytes)));
 
 #if defined(MAMDEPLOY_ISA_avx2)
 MAMDEPLOY_INLINE Octets load_table(const uint8_t* table) {

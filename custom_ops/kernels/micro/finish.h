@@ -27,11 +27,18 @@ struct Requantizer {
 
 using Bytes = uint8_t __attribute__((vector_size(kLanes)));
 
+// For values of 0 to 255. GCC converts lane by lane, except with AVX-512.
 MAMDEPLOY_INLINE Bytes low_bytes(Ints values) {
 #if defined(MAMDEPLOY_ISA_avx2)
   const __m128i shorts =
       _mm_packs_epi32(_mm256_castsi256_si128((__m256i)values), _mm256_extracti128_si256((__m256i)values, 1));
   return (Bytes)_mm_cvtsi128_si64(_mm_packus_epi16(shorts, shorts));
+#elif defined(MAMDEPLOY_ISA_sse2)
+  const __m128i shorts = _mm_packs_epi32((__m128i)values, (__m128i)values);
+  return (Bytes)_mm_cvtsi128_si32(_mm_packus_epi16(shorts, shorts));
+#elif defined(MAMDEPLOY_ISA_neon)
+  const Chars shorts = (Chars)vuzp1q_s16((Shorts)values, (Shorts)values);
+  return (Bytes)vgetq_lane_s32((Ints)vuzp1q_s8(shorts, shorts), 0);
 #else
   return __builtin_convertvector(values, Bytes);
 #endif

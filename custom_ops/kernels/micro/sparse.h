@@ -73,7 +73,9 @@ MAMDEPLOY_INLINE Floats load_weights(const int8_t* weights) {
 #elif defined(MAMDEPLOY_ISA_avx512) || defined(MAMDEPLOY_ISA_avx512bw)
   return (Floats)_mm512_maskz_cvtepi8_epi32(0xffff, load<__m128i>(weights));
 #else
-  return (Floats)Ints{weights[0], weights[1], weights[2], weights[3]};
+  const Chars four = splat_word<Chars>(weights);
+  const Shorts doubled = (Shorts)zip<0>(four, four);
+  return (Floats)((Ints)zip<0>(doubled, doubled) >> 24);
 #endif
 }
 
