@@ -123,6 +123,12 @@ const Registered dense("binary dense", 150, [](const KernelTable& kernels, Rando
   return Case(random, layer, {1, 1}, samples).check(kernels, true);
 });
 
+const Registered batches("binary batches", 1, [](const KernelTable& kernels, Random& random) {
+  BinaryDescription layer{};
+  layer.channels = 100, layer.neurons = 67;
+  return Case(random, layer, {1, 1}, kThreadedSamples).check(kernels, true);
+});
+
 const Registered convolution("binary convolution", 300, [](const KernelTable& kernels, Random& random) {
   BinaryDescription layer{};
   const bool depthwise = random() % 5 == 0;

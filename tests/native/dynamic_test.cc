@@ -57,10 +57,10 @@ struct DynamicCase {
   SparseMatrix weight;
 };
 
-const Registered dynamic("dynamic int8", 120, [](const KernelTable& kernels, Random& random) {
+const Registered dynamic("dynamic int8", 120, kByteKernels, [](const KernelTable& kernels, Random& random) {
   const bool many = random() % 40 == 0;
   const DynamicCase test(random, awkward_size(random, 130), awkward_size(random, many ? 40 : 300));
-  const size_t samples = many ? 1030 : random() % 2 ? random() % 4 : awkward_size(random, 130);
+  const size_t samples = many ? kThreadedSamples : random() % 2 ? random() % 4 : awkward_size(random, 130);
   std::vector<float> x = awkward_values(random, samples * test.layer.inputs);
   if (random() % 8 == 0) {
     // A step of 1 and a zero of 101 put every other value on a tie.

@@ -113,8 +113,10 @@ struct Case {
   std::vector<int32_t> int_bias;
 };
 
+Case threaded_case(Random& random, bool mam, bool int8) { return Case(random, mam, int8, 67, 70, kThreadedSamples); }
+
 Case awkward_case(Random& random, bool mam, bool int8) {
-  if (random() % 100 == 0) return Case(random, mam, int8, 67, 70, 1030);
+  if (random() % 100 == 0) return threaded_case(random, mam, int8);
   const size_t neurons = awkward_size(random, 130), inputs = awkward_size(random, neurons > 70 ? 300 : 1200);
   return Case(random, mam, int8, neurons, inputs, random() % 2 ? 1 + random() % 3 : awkward_size(random, 70));
 }
@@ -124,10 +126,22 @@ const Registered dense_mam("MAM", 400, [](const KernelTable& kernels, Random& ra
   return test.check(*make_mam_layer(kernels, test.layer, test.weight.data(), random() % 6 != 0));
 });
 
-const Registered dense_int8("dense int8", 120, [](const KernelTable& kernels, Random& random) {
-  const Case test = awkward_case(random, random() % 2, true);
+std::string check_dense_int8(const KernelTable& kernels, const Case& test) {
   const std::vector<int8_t> weight(test.weight.begin(), test.weight.end());
   return test.check(*make_int8_layer(kernels, test.layer, weight.data(), true));
+}
+
+const Registered int8_mam("int8 MAM", 60, [](const KernelTable& kernels, Random& random) {
+  return check_dense_int8(kernels, awkward_case(random, true, true));
+});
+
+const Registered int8_gemm("int8 Gemm", 60, kByteKernels, [](const KernelTable& kernels, Random& random) {
+  return check_dense_int8(kernels, awkward_case(random, false, true));
+});
+
+const Registered int8_batches("int8 batches", 1, kByteKernels, [](const KernelTable& kernels, Random& random) {
+  const Case mam = threaded_case(random, true, true), gemm = threaded_case(random, false, true);
+  return check_dense_int8(kernels, mam) + check_dense_int8(kernels, gemm);
 });
 
 const Registered sparse("sparse", 300, [](const KernelTable& kernels, Random& random) {

@@ -1,4 +1,4 @@
-// Runs every test on every instruction set that the CPU has. Arguments name those that it must have.
+// Runs the tests on every instruction set that the CPU has. Arguments name those that it must have.
 #include <algorithm>
 
 #include "testing.h"
@@ -19,8 +19,12 @@ int main(int argc, char** argv) {
     std::printf("FAILED: %s is not available\n", required.c_str());
     ++failed;
   }
-  for (const KernelTable* table : tables) {
+  for (size_t index = 0; index < tables.size(); ++index) {
+    const KernelTable* table = tables[index];
+    // A derived table comes just before the one whose other kernels it shares.
+    const bool derived = index + 1 < tables.size() && table->mam_block == tables[index + 1]->mam_block;
     for (const auto* test : testing::Registered::all()) {
+      if (derived && test->reach != testing::kByteKernels) continue;
       std::string failure;
       int seed = 0;
       for (; seed < test->rounds && failure.empty(); ++seed) {
@@ -31,7 +35,7 @@ int main(int argc, char** argv) {
       if (!failure.empty())
         std::printf("FAILED %s, %s, seed %d: %s\n", table->name, test->name, seed - 1, failure.c_str());
     }
-    std::printf("tested %s, %zu lanes\n", table->name, table->lanes);
+    std::printf("tested %s, %zu lanes%s\n", table->name, table->lanes, derived ? ", byte kernels only" : "");
   }
   std::printf("kernels: %d passed, %d failed\n", passed, failed);
   return failed != 0;

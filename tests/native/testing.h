@@ -19,8 +19,13 @@ using Random = std::mt19937;
 // Returns an empty string, or what went wrong.
 using Test = std::function<std::string(const KernelTable&, Random&)>;
 
+// Whether a test reaches a table's `bytes`, in which alone some tables differ from another.
+enum Reach { kOtherKernels, kByteKernels };
+
 struct Registered {
-  Registered(const char* name, int rounds, Test test) : name(name), rounds(rounds), test(test) {
+  Registered(const char* name, int rounds, Test test) : Registered(name, rounds, kOtherKernels, test) {}
+  Registered(const char* name, int rounds, Reach reach, Test test)
+      : name(name), rounds(rounds), reach(reach), test(test) {
     all().push_back(this);
   }
   static std::vector<const Registered*>& all() {
@@ -29,6 +34,7 @@ struct Registered {
   }
   const char* name;
   int rounds;
+  Reach reach;
   Test test;
 };
 
@@ -42,6 +48,9 @@ class TwoThreads final : public Threads {
     other.join();
   }
 };
+
+// So many that threads take whole batches on any machine, and a few are left over.
+constexpr size_t kThreadedSamples = 1030;
 
 template <class T>
 T pick(Random& random, std::initializer_list<T> choices) {
