@@ -74,6 +74,7 @@ def damaged_array(rng, array):
 
 
 def run_damaged(rng, sound, arrays, library):
+    """Whether the node ran."""
     node, arrays = onnx.NodeProto.FromString(sound.SerializeToString()), list(arrays)
     for _ in range(rng.integers(1, 4)):
         if rng.random() < 0.3:
@@ -96,22 +97,23 @@ def run_damaged(rng, sound, arrays, library):
             None, feeds
         )
     except Exception:
-        return "refused"
-    return "ran"
+        return False
+    return True
 
 
 def main(library, seconds, first_seed=0):
     np.seterr(all="ignore")
-    nodes, outcomes, end = list(sound_nodes()), Counter(), time.monotonic() + float(seconds)
+    nodes, runs, end = list(sound_nodes()), Counter(), time.monotonic() + float(seconds)
     for seed in count(int(first_seed)):
         # The last one printed before a report reproduces it.
         print(f"seed {seed}", file=sys.stderr)
         rng = np.random.default_rng(seed)
-        outcomes[run_damaged(rng, *pick(rng, nodes), library)] += 1
+        node, arrays = pick(rng, nodes)
+        runs[node.op_type] += run_damaged(rng, node, arrays, library)
         if time.monotonic() > end:
             break
-    print(dict(outcomes))
-    if not outcomes["ran"]:
+    print(f"up to seed {seed}, these ran: {dict(sorted((+runs).items()))}")
+    if not any(runs.values()):
         sys.exit("no node ran, so the library did not load")
 
 
