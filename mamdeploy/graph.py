@@ -143,12 +143,13 @@ def describe(node: ir.Node) -> str:
 def layer_name(weight: ir.Value, node: ir.Node | None = None) -> str:
     """What users call the layer that owns `weight`: `encoder.fc1.weight` belongs to `encoder.fc1`.
 
-    Exporters number a weight that they transposed; then the name of its `node` says more.
+    Exporters number a weight that they transposed; then the name of its `node` says more. PyTorch's
+    pruning leaves a weight as the product of `weight_orig` and `weight_mask`.
     """
     name = weight.name or "layer"
     if node and node.name and re.fullmatch(r"(onnx::\w+|val)_\d+\w*", name):
         return node.name.removesuffix(f"/{node.op_type}").strip("/").replace("/", ".") or name
-    return name.removesuffix(".weight")
+    return re.sub(r"\.weight(_mask|_orig)?$", "", name)
 
 
 def initializer_tensors(model: ir.Model) -> list[ir.TensorProtocol]:

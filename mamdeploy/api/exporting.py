@@ -201,7 +201,8 @@ def choose_format(format: str | None, output: str | os.PathLike[str], placement:
         format = "c" if is_folder else _SUFFIXES.get(Path(output).suffix.lower(), "c" if placement else None)
     if format is None:
         raise UsageError(
-            f"cannot tell the format from the name {Path(output).name!r}; end it in .onnx or .tflite, or give a format"
+            f"cannot tell the format from the name {Path(output).name!r}; "
+            "end it in .onnx, in .tflite, or in / for C, or give a format"
         )
     if format not in FORMATS:
         raise UsageError(f"the format must be one of {', '.join(FORMATS)}, not {format!r}")

@@ -40,6 +40,8 @@ def run(
 
     With a `target`, or a board's `port`, the model runs as C there.
     """
+    if output is not None and (suffix := Path(output).suffix).lower() not in ("", ".npz"):
+        raise UsageError(f"run writes an .npz file, not {suffix}; end the output's name in .npz")
     placement = Placement.of(target, port, compiler)
     source = open_artifact(model, placement)
     samples = source.read_samples(data, finite=False)

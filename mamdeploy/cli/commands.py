@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -21,7 +20,6 @@ from mamdeploy.cli.options import (
     target_option,
 )
 from mamdeploy.cli.progress import progress_bars
-from mamdeploy.errors import UsageError
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -112,8 +110,6 @@ def validate(**arguments: Any) -> object:
 @reported
 def run(**arguments: Any) -> object:
     """Run a model on data, and save its outputs."""
-    if (suffix := Path(arguments["output"]).suffix).lower() not in ("", ".npz"):
-        raise UsageError(f"run writes an .npz file, not {suffix}; end the output's name in .npz")
     return mamdeploy.run(**arguments)
 
 

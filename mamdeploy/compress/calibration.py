@@ -13,7 +13,7 @@ from mamdeploy.compress.targets import Prunable, find_prunable
 from mamdeploy.data import Samples
 from mamdeploy.errors import DataError
 from mamdeploy.graph import Array, tidy
-from mamdeploy.runtime.runner import Runner, fixed_batch
+from mamdeploy.runtime.runner import Runner, smallest_batch
 
 # Told a stage's name, and how many of its steps are done out of how many.
 Progress: TypeAlias = Callable[[str, int, int], None]
@@ -26,7 +26,7 @@ def can_watch(model: ir.Model, placed: Prunable) -> bool:
 
 def whole_batches(runner: Runner, samples: Samples) -> Samples:
     """Without those left over by a fixed batch. Too few for one are repeated."""
-    size = (samples.batched and fixed_batch(runner.inputs)) or 1
+    size = smallest_batch(runner.inputs, samples)
     count = max(size, len(samples) - len(samples) % size)
     return samples.take(slice(count) if count <= len(samples) else np.arange(count) % len(samples))
 

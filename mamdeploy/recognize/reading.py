@@ -35,6 +35,9 @@ def read(source: Path | onnx.ModelProto) -> ir.Model:
         raise ModelError("it is not an ONNX model, or is truncated: it holds no graph with outputs")
     if not proto.opset_import:
         raise ModelError("it names no opset, so it is truncated or not a valid ONNX model")
+    for value in (*proto.graph.input, *proto.graph.output):
+        if value.type.HasField("map_type") or value.type.sequence_type.elem_type.HasField("map_type"):
+            raise ModelError(f"{value.name!r} holds maps, not a tensor; give skl2onnx options={{'zipmap': False}}")
     _check_names(proto.graph, ChainMap())
     try:
         model = ir.serde.deserialize_model(proto)

@@ -96,6 +96,9 @@ class Shapes:
         inferred: Sequence[_Partial | None] | None
         if node.domain == ops.DOMAIN and node.op_type in ops.OPS:
             inferred = [self._infer_ours(node)]
+        elif (node.domain, node.op_type) == ("ai.onnx.ml", "Scaler"):
+            # ONNX infers nothing for it, and it stands before every layer of a scikit-learn pipeline.
+            inferred, node.outputs[0].dtype = [self[operand(node, 0)]], ir.DataType.FLOAT
         elif subgraphs(node):
             inferred = self._infer_control_flow(node)
         else:

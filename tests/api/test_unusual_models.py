@@ -109,3 +109,11 @@ def test_a_session_says_what_to_do(tmp_path):
             mamdeploy.session(source)
     with pytest.raises(UsageError, match="not bytes"):
         mamdeploy.session(b"")
+
+
+def test_a_layer_that_pytorch_pruned_keeps_its_modules_name(rng):
+    graph = 'g (float[n, 8] x) => (float[n, 6] y) { w = Mul ("fc.weight_mask", "fc.weight_orig")  y = MatMul (x, w) }'
+    model = parse(
+        graph, **{"fc.weight_mask": np.float32(rng.random((8, 6)) < 0.5), "fc.weight_orig": floats(rng, 8, 6)}
+    )
+    assert [layer.name for layer in mamdeploy.inspect(model).layers] == ["fc"]

@@ -8,6 +8,7 @@ import pytest
 from docs.pages import PAGES, ROOT, tokens
 
 from mamdeploy.cli import main
+from mamdeploy.writers.plan.lowering import _RULES
 
 
 def anchors(path):
@@ -42,3 +43,8 @@ def test_the_command_table_has_every_command_and_only_real_options():
             assert set(re.findall(r"(?<=[` ])--?[a-z][a-z-]*", row)) <= options, name
             listed.add(name)
     assert listed == set(main.commands)
+
+
+def test_the_listed_ops_are_those_that_the_writers_take():
+    listed = re.search(r"these others:(.*?)\.", (ROOT / "docs/c-export.md").read_text(), re.DOTALL)[1]
+    assert set(listed.replace(",", " ").split()) == {*_RULES[""], *_RULES["ai.onnx.ml"]}

@@ -38,7 +38,7 @@ def test_every_op_has_a_file():
 def test_the_stored_bodies_and_the_kernels(back_end, monkeypatch):
     for path in FILES:
         model = onnx.load(path)
-        has_kernels = not ops_in(model) & {"Int8Conv", "Int8Add", "Int8AveragePool"}
+        has_kernels = not ops_in(model) & {"Int8Conv", "Int8AveragePool"}
         session = session_on(back_end if has_kernels else "body", model, monkeypatch)
         assert_golden(path, lambda feeds, session=session: session.run(None, feeds))
 

@@ -301,7 +301,8 @@ def test_half_floats_and_four_bits_pass_through(rng, out):
     }"""
     blocks = parse(graph, w=rng.integers(0, 256, (4, 1, 16), np.uint8), s=np.full(4, 0.1, np.float32))
     blocks.opset_import.add(domain="com.microsoft", version=1)
-    for model, word in ((half, "float16"), (nibbles, "int4"), (blocks, "4-bit")):
+    double = parse("g (double[n, 8] x) => (double[n, 4] y) { y = MatMul (x, w) }", w=rng.random((8, 4)))
+    for model, word in ((half, "float16"), (double, "float64"), (nibbles, "int4"), (blocks, "4-bit")):
         (skipped,) = mamdeploy.export(model, out).not_recognized
         assert word in skipped.reason
         assert op_types(onnx.load(out)) == op_types(model)

@@ -128,6 +128,6 @@ def unsupported_layers(model: ir.Model) -> list[Skipped]:
             skipped.append(skip(node, f"its weights are in {bits}-bit blocks, which have no int8 form"))
         elif standard_op(node) == "ConvInteger" and constant(operand(node, 1)) is not None:
             skipped.append(skip(node, "it is quantised dynamically; only static quantisation gives an Int8Conv"))
-        elif weight is not None and weight.dtype.name in ("float16", "bfloat16"):
+        elif weight is not None and weight.dtype.name in ("float16", "bfloat16", "float64"):
             skipped.append(skip(node, f"its weights are {weight.dtype.name}, and only float32 layers are compressed"))
     return skipped

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from mamdeploy import ops
 from mamdeploy.errors import ModelError, UsageError
 from mamdeploy.graph import TensorSpec, describe, format_shape, layer_name, node_name
-from mamdeploy.writers.plan import arithmetic, composites, images, layers, movement, steps
+from mamdeploy.writers.plan import arithmetic, composites, images, layers, movement, scikit_learn, steps
 from mamdeploy.writers.plan.drafting import MOST_ELEMENTS, Draft, Rule
 from mamdeploy.writers.plan.steps import DType, Plan, Step, Tensor
 from mamdeploy.writers.plan.tables import with_tables
@@ -20,6 +20,7 @@ from mamdeploy.writers.plan.views import View
 
 _RULES: Mapping[str, Mapping[str, Rule]] = {
     "": {**arithmetic.RULES, **composites.RULES, **images.RULES, **layers.RULES, **movement.RULES},
+    "ai.onnx.ml": scikit_learn.RULES,
     ops.DOMAIN: {**arithmetic.OWN_RULES, **images.OWN_RULES, **layers.OWN_RULES},
 }
 # Worked out while planning, where all their inputs are known.
@@ -115,6 +116,8 @@ def _result(draft: Draft, value: ir.Value) -> tuple[str, Tensor]:
     view = draft.view(value)
     if view.tensor.dtype == "sign":
         view = draft.mapped(view, steps.Cast, "int8" if spec.dtype == "int8" else "float32")
+    elif (view.tensor.dtype, spec.dtype) == ("int64", "int32"):
+        view = draft.mapped(view, steps.Cast, "int32")
     return spec.name, draft.arranged(view)
 
 
