@@ -109,7 +109,7 @@ def without_library(rng: np.random.Generator) -> Rows:
                 "ours": through_session(model, kernels=False),
                 "dense": through_session(source, kernels=False),
             }
-            times = (race(contenders, batches_of(x, batch), 0.1) for batch in BATCHES)
+            times = (race(contenders, batches_of(x, batch), 0.1) for batch in (1, 16, 64))
             yield [
                 f"{size}², {density:.0%}",
                 kind,
@@ -153,7 +153,7 @@ SECTIONS = {
     "int8": Section("Dense int8 layers, against float32", ["Shape", "Layer", *_BY_BATCH], dense_int8),
     "stock": Section(
         "Without our library: speed-up on the dense source, uneven rows",
-        ["Shape, kept", "Layer", *_BY_BATCH, "Peak MB"],
+        ["Shape, kept", "Layer", "Batch 1", "Batch 16", "Batch 64", "Peak MB"],
         without_library,
     ),
     "vgg": Section(

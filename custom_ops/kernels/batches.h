@@ -20,12 +20,15 @@ template <class Run>
 void for_each_batch(size_t samples, size_t products_per_sample, const Threads& threads, Run run, size_t size = kBatch) {
   constexpr size_t kManyBatches = 16;
   static const size_t cores = std::max(std::thread::hardware_concurrency(), 1u);
-  const size_t whole = samples / size, apart = whole >= kManyBatches ? whole : whole / cores * cores;
+  // A last batch counts if it is over half full.
+  const size_t batches = (samples + (size - 1) / 2) / size;
+  const size_t apart = batches >= kManyBatches ? batches : batches / cores * cores;
+  const auto run_batch = [&](size_t batch, const Threads& inner) {
+    run(batch * size, std::min(size, samples - batch * size), inner);
+  };
   const Threads serial;
-  threads.for_each(apart, size * products_per_sample, [&](size_t batch) { run(batch * size, size, serial); });
-  for (size_t first = apart * size; first < samples; first += size) {
-    run(first, std::min(size, samples - first), threads);
-  }
+  threads.for_each(apart, size * products_per_sample, [&](size_t batch) { run_batch(batch, serial); });
+  for (size_t batch = apart; batch * size < samples; ++batch) run_batch(batch, threads);
 }
 
 // Writes up to a block of samples as [inputs][vectors * lanes], with zeros in spare lanes; returns vectors.

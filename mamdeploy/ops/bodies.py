@@ -26,6 +26,23 @@ def is_float(value: str) -> str:
     """
 
 
+def centred(to: int) -> str:
+    """Defines `centred`: the uint8 `x` less its zero."""
+    return f"""
+    widened = Cast <to = {to}> (x)
+    centre = Cast <to = {to}> (x_zero_value)
+    centred = Sub (widened, centre)
+    """
+
+
+def max_plus_min(high_start: str, low_start: str) -> str:
+    return f"""
+    highest = Max (highest_product, {high_start})
+    lowest = Min (lowest_product, {low_start})
+    chunk_result = Add (highest, lowest)
+    """
+
+
 def computed_zero(source: str, result: str) -> str:
     """Defines `result`, an int32 zero that no runtime can fold, from the uint8 `source`.
 
@@ -74,20 +91,26 @@ def as_unsigned(*sources: str) -> str:
 
 
 def in_chunks(
-    source: str, step: str, result: str, elements_per_sample: str, dtype: str = "float", neurons: str = "neurons"
+    source: str,
+    step: str,
+    result: str,
+    elements_per_sample: str,
+    dtype: str = "float",
+    sizes: tuple[str, str] = ("inputs", "neurons"),
 ) -> str:
     """Defines `result`, which is `step` on `source`, for as many samples at a time as fit CHUNK_ELEMENTS.
 
-    `step` maps `chunk` `[..., inputs]` to `chunk_result` `[..., neurons]`, and the body must define those two
-    sizes. Small batches skip the Loop, whose overhead would exceed their work. A Loop's results must share one
+    `step` maps `chunk` `[..., inputs]` to `chunk_result` `[..., neurons]`, where `sizes` names those
+    two. Small batches skip the Loop, whose overhead would exceed their work. A Loop's results must share one
     shape, so chunks are equal, and the last one repeats a sample. onnx.reference joins those results along
     their first axis instead of a new one, so they are flattened from the end.
     """
+    inputs, neurons = sizes
     return f"""
     budget = Constant <value = int64[1] {{{CHUNK_ELEMENTS}}}> ()
     fitting = Div (budget, {elements_per_sample})
     most_samples = Max (fitting, one)
-    most_values = Mul (most_samples, inputs)
+    most_values = Mul (most_samples, {inputs})
     present_values = Size ({source})
     too_many = Greater (present_values, most_values)
     {result} = If <

@@ -14,10 +14,13 @@ from mamdeploy.ops.bodies import (
     UINT8,
     as_unsigned,
     by_exact_product,
+    centred,
     computed_zero,
     in_chunks,
     is_float,
+    max_plus_min,
 )
+from mamdeploy.ops.gathering_body import gathering
 from mamdeploy.ops.layer import Kind
 
 
@@ -54,23 +57,6 @@ def _starts(is_sparse: bool) -> str:
     """
 
 
-def _centred(to: int) -> str:
-    """Defines `centred`: the uint8 `x` less its zero."""
-    return f"""
-    widened = Cast <to = {to}> (x)
-    centre = Cast <to = {to}> (x_zero_value)
-    centred = Sub (widened, centre)
-    """
-
-
-def _max_plus_min(high_start: str, low_start: str) -> str:
-    return f"""
-    highest = Max (highest_product, {high_start})
-    lowest = Min (lowest_product, {low_start})
-    chunk_result = Add (highest, lowest)
-    """
-
-
 def _dense(
     kind: Kind,
     int8: bool,
@@ -92,13 +78,13 @@ def _dense(
         products = Mul (wide, {"float_weight" if int8 else "weight"})
         highest_product = ReduceMax <keepdims = 0> (products, last_axis)
         lowest_product = ReduceMin <keepdims = 0> (products, last_axis)
-        {_max_plus_min(*starts)}
+        {max_plus_min(*starts)}
     """
     return f"""
-    {f"{_centred(FLOAT)} float_weight = Cast <to = {FLOAT}> (weight)" if int8 else ""}
+    {f"{centred(FLOAT)} float_weight = Cast <to = {FLOAT}> (weight)" if int8 else ""}
     before_last_axis = Constant <value = int64[1] {{-2}}> ()
     weights = Mul (neurons, inputs)
-    {in_chunks("centred" if int8 else "x", step, result, "weights", neurons=neurons)}
+    {in_chunks("centred" if int8 else "x", step, result, "weights", sizes=("inputs", neurons))}
     """
 
 
@@ -137,7 +123,7 @@ def _sparse(kind: Kind, int8: bool, portable: bool) -> str:
     {kept_starts if kind == "mam" else ""}
     {sparse.expand("kept_values", "kept_column", "kept_lengths", "weight")}
     stepped = If <
-        then_branch = gathering () => ({_accumulator(kind, int8)}[] gathered) {{ {_gathering(kind, int8)} }},
+        then_branch = gathering () => ({_accumulator(kind, int8)}[] gathered) {{ {gathering(kind, int8, portable)} }},
         else_branch = expanding () => ({_accumulator(kind, int8)}[] multiplied) {{
             {_dense(kind, int8, portable, "multiplied", "kept_rows", ("kept_high", "kept_low"))}
         }}
@@ -147,105 +133,6 @@ def _sparse(kind: Kind, int8: bool, portable: bool) -> str:
 
 def _accumulator(kind: Kind, int8: bool) -> str:
     return "int32" if int8 and kind == "gemm" else "float"
-
-
-# Cuts rows into segments of equal length, a little over the mean. Each row has a first segment; those of
-# long rows follow after all the first ones. Defines `segment_row`, and `slot` [segments, length], each slot's
-# place among the values, with `is_inside` false past the row's end.
-# The first row always has a second segment, since OpenVINO crashes on a ScatterElements of nothing.
-_SEGMENTS = f"""
-    mean = Div (stored, neurons)
-    four = Constant <value = int64[1] {{4}}> ()
-    margin = Div (mean, four)
-    roomy = Add (mean, margin)
-    length = Add (roomy, one)
-    beyond_first = Sub (lengths, one)
-    whole = Div (beyond_first, length)
-    row_zeros = Expand (zero, neurons)
-    one_then_zeros = Concat <axis = 0> (one, row_zeros)
-    is_first_row = Slice (one_then_zeros, zero, neurons)
-    extra_segments = Max (whole, is_first_row)
-    {sparse.row_of_each("extra_segments", "extra_row")}
-    extra_first = Gather (extra_row_starts, extra_row)
-    extra_ones = ConstantOfShape <value = int64[1] {{1}}> (extra_row_count)
-    extra_number = CumSum (extra_ones, scalar_zero)
-    extra_rank = Sub (extra_number, extra_first)
-    extra_skip = Mul (extra_rank, length)
-    row_end = CumSum (lengths, scalar_zero)
-    row_start = Sub (row_end, lengths)
-    extra_row_start = Gather (row_start, extra_row)
-    extra_start = Add (extra_row_start, extra_skip)
-    extra_end = Gather (row_end, extra_row)
-    start = Concat <axis = 0> (row_start, extra_start)
-    end = Concat <axis = 0> (row_end, extra_end)
-    start_column = Unsqueeze (start, one)
-    end_column = Unsqueeze (end, one)
-    slot_ones = Expand (one, length)
-    slot_offset = CumSum <exclusive = 1> (slot_ones, scalar_zero)
-    slot = Add (start_column, slot_offset)
-    is_inside = Less (slot, end_column)
-"""
-
-
-def _gathering(kind: Kind, int8: bool) -> str:
-    """Defines `gathered`, the accumulator. In onnxruntime, GatherElements is ten times as fast here as Gather."""
-    to = INT32 if _accumulator(kind, int8) == "int32" else FLOAT
-
-    def combine(reduce: str, reduction: str, result: str) -> str:
-        return f"""
-        {result}_segments = {reduce} <keepdims = 0> (products, two)
-        {result}_first, {result}_extra = Split <axis = 1> ({result}_segments, first_and_extra)
-        {result} = ScatterElements <axis = 1, reduction = "{reduction}"> ({result}_first, targets, {result}_extra)
-        """
-
-    if kind == "mam":
-        # A spare slot repeats the row's first weight, since a zero would be wrong in a full row.
-        spare = """
-        is_empty = Equal (lengths, zero)
-        row_first = Where (is_empty, stored, row_start)
-        extra_row_first = Gather (row_first, extra_row)
-        first = Concat <axis = 0> (row_first, extra_row_first)
-        spare = Unsqueeze (first, one)
-        """
-        reduce = combine("ReduceMax", "max", "highest_product") + combine("ReduceMin", "min", "lowest_product")
-        reduce += _max_plus_min("high_start", "low_start")
-    else:
-        spare, reduce = "spare = Identity (stored)", combine("ReduceSum", "add", "chunk_result")
-    step = f"""
-        height = Shape <end = 1> (chunk)
-        tall = Concat <axis = 0> (height, one)
-        sources = Expand (source_row, tall)
-        targets = Expand (target_row, tall)
-        flat_operands = GatherElements <axis = 1> (chunk, sources)
-        operands = Reshape (flat_operands, by_segment)
-        products = Mul (operands, slot_weight)
-        {reduce}
-    """
-    return f"""
-    {_SEGMENTS}
-    {spare}
-    place = Where (is_inside, slot, spare)
-    typed_values = Cast <to = {to}> (values)
-    no_value = Cast <to = {to}> (zero)
-    padded_values = Concat <axis = 0> (typed_values, no_value)
-    padded_column = Concat <axis = 0> (column, zero)
-    slot_column = Gather (padded_column, place)
-    slot_weight = Gather (padded_values, place)
-    narrow_column = Cast <to = {INT32}> (slot_column)
-    source_row = Flatten <axis = 0> (narrow_column)
-    target_row = Unsqueeze (extra_row, zero)
-    two = Constant <value = int64[1] {{2}}> ()
-    first_and_extra = Concat <axis = 0> (neurons, extra_row_count)
-    slot_shape = Shape (place)
-    by_segment = Concat <axis = 0> (zero, slot_shape)
-    slots = Size (place)
-    {_centred(to) if int8 else ""}
-    x_rows = Flatten <axis = -1> ({"centred" if int8 else "x"})
-    {in_chunks("x_rows", step, "flat_result", "slots", _accumulator(kind, int8))}
-    x_leading = Shape <end = -1> (x)
-    gathered_shape = Concat <axis = 0> (x_leading, neurons)
-    gathered = Reshape <allowzero = 1> (flat_result, gathered_shape)
-    """
 
 
 def _activate(source: str, portable: bool) -> str:
