@@ -18,9 +18,9 @@ import onnx_ir as ir
 
 from mamdeploy import ops
 from mamdeploy.api.columns import differing_columns, has_small_columns, scaled_unevenly
-from mamdeploy.api.dynamic import unsign_replaced_products
 from mamdeploy.api.pieces import call_in_pieces
 from mamdeploy.api.probing import probe
+from mamdeploy.api.saturation import unsign_replaced_products
 from mamdeploy.api.sources import Source
 from mamdeploy.files import temporary_path
 from mamdeploy.graph import Array, constant, describe, format_shape

@@ -10,7 +10,7 @@ from support import first_output, floats, parse, saved
 
 import mamdeploy
 from mamdeploy import GraphBuilder
-from mamdeploy.api.dynamic import unsign_replaced_products
+from mamdeploy.api.saturation import unsign_replaced_products
 from mamdeploy.compress.tail import find_tail
 from mamdeploy.errors import ModelError, UsageError, VerificationError
 from mamdeploy.ops.dynamic_layers import find_dynamic_layers
