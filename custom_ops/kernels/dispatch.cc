@@ -23,28 +23,32 @@ namespace {
   return table;
 }
 
-// The table that uses AVX-VNNI or Arm's dot product, if the compiler and the CPU both have it.
-void add_table_with_byte_dot([[maybe_unused]] std::vector<const KernelTable*>& tables) {
-#if defined(MAMDEPLOY_BUILT_BYTE_DOT)
+// AVX-VNNI, or Arm's dot product.
+[[maybe_unused]] bool cpu_has_byte_dot() {
 #if defined(__x86_64__)
-  // CPUID is slow in a virtual machine, and older compilers' __builtin_cpu_supports lacks this extension.
-  static const bool supported = [] {
-    unsigned a, b, c, d;
-    return __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a & 1 << 4);
-  }();
-  static const KernelTable table = extended(table_avx2, "avxvnni", bytes_by_dot);
-#else
-#if defined(__linux__)
-  const bool supported = getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+  // Older compilers' __builtin_cpu_supports lacks this extension.
+  unsigned a, b, c, d;
+  return __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a & 1 << 4);
+#elif defined(__linux__)
+  return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
 #elif defined(__ARM_FEATURE_DOTPROD)
-  const bool supported = true;
+  return true;
 #else
-  const bool supported = false;
+  return false;
 #endif
-  static const KernelTable table = extended(table_neon, "neondot", bytes_by_dot);
-#endif
+}
+
+// Adds `base`, after its form with that instruction if the compiler and the CPU both have it. A build has one such
+// base.
+void add_with_byte_dot(std::vector<const KernelTable*>& tables, const KernelTable& base,
+                       [[maybe_unused]] const char* name) {
+#if defined(MAMDEPLOY_BUILT_BYTE_DOT)
+  // Asked once, since CPUID is slow in a virtual machine.
+  static const bool supported = cpu_has_byte_dot();
+  static const KernelTable table = extended(base, name, bytes_by_dot);
   if (supported) tables.push_back(&table);
 #endif
+  tables.push_back(&base);
 }
 
 }  // namespace
@@ -52,8 +56,7 @@ void add_table_with_byte_dot([[maybe_unused]] std::vector<const KernelTable*>& t
 std::vector<const KernelTable*> supported_tables() {
   std::vector<const KernelTable*> tables;
 #if defined(__aarch64__)
-  add_table_with_byte_dot(tables);
-  tables.push_back(&table_neon);
+  add_with_byte_dot(tables, table_neon, "neondot");
 #else
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512vl")) {
@@ -66,8 +69,7 @@ std::vector<const KernelTable*> supported_tables() {
     tables.push_back(&table_avx512bw);
   }
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2")) {
-    add_table_with_byte_dot(tables);
-    tables.push_back(&table_avx2);
+    add_with_byte_dot(tables, table_avx2, "avxvnni");
   }
   tables.push_back(&table_sse2);
 #endif

@@ -3,7 +3,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from mamdeploy.api.artifacts import Artifact
 from mamdeploy.api.conformance import Agreement, agreement
@@ -18,10 +17,10 @@ from mamdeploy.data import DataSource, Samples
 from mamdeploy.errors import ModelError, UsageError
 from mamdeploy.graph import TensorSpec, format_shape
 from mamdeploy.images.preprocessing import Preprocessing
-from mamdeploy.manifest import Manifest
 from mamdeploy.recognize import recognize
 from mamdeploy.runtime.compare import Classes, Comparison, compare, unequal
 from mamdeploy.runtime.generate import Shapes
+from mamdeploy.runtime.mcu import Build
 from mamdeploy.runtime.runner import Runner, input_specs, takes_images
 from mamdeploy.writers import choose_storage
 
@@ -68,9 +67,9 @@ def validate(
         origin.check(samples)
     pair = _Pair(expected, actual, samples, Classes.find(expected.model, samples), strict=max_error is None)
     if placement := placement_of(actual, placement):
-        with as_c(actual, placement, samples, shapes) as folder:
-            finding = pair.on_device(folder, placement)
-            if fault := _integer_fault(folder, placement, samples):
+        with as_c(actual, placement, samples, shapes) as folder, placement.build(folder) as build:
+            finding = pair.on_device(build)
+            if placement != Placement() and (fault := _integer_fault(build, samples)):
                 return ValidateReport(expected.name, actual.name, False, fault, finding.comparison)
     elif isinstance(expected, Source) and isinstance(actual, Source):
         finding = pair.by_segments(expected, actual)
@@ -101,8 +100,8 @@ class _Pair:
     # Whether they must be equal, and not only near.
     strict: bool
 
-    def on_device(self, folder: Path, placement: Placement) -> _Finding:
-        with self._reference() as reference, placement.open(folder) as device:
+    def on_device(self, build: Build) -> _Finding:
+        with self._reference() as reference, build.open() as device:
             runner = device_runner(device, self.actual.name)
             result = _agreement(self.expected, reference, runner, self.samples, self.classes)
             finding = _Finding(result.comparison, result.fault)
@@ -204,11 +203,11 @@ def _agreement(
     return Agreement(result.comparison.as_near_ties(), False, None)
 
 
-def _integer_fault(folder: Path, placement: Placement, samples: Samples) -> str | None:
+def _integer_fault(build: Build, samples: Samples) -> str | None:
     """The integer entry must give the host's bits, which export checked."""
-    if placement == Placement() or (entry := Manifest.read(folder).integer_entry) is None:
+    if (entry := build.manifest.integer_entry) is None:
         return None
-    with Placement().open(folder, integer=True) as host, placement.open(folder, integer=True) as device:
+    with Placement().open(build.folder, integer=True) as host, build.open(integer=True) as device:
         for call in calls_of(entry, samples, affordable_calls(entry)):
             for argument, *pair in zip(entry.outputs, host.run(call).outputs, device.run(call).outputs, strict=True):
                 if unequal(*pair).any():

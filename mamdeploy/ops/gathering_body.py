@@ -7,7 +7,7 @@ from mamdeploy.ops.bodies import CHUNK_ELEMENTS, FLOAT, INT32, centred, in_chunk
 from mamdeploy.ops.layer import Kind
 
 # Cuts rows into segments of equal length, a little over the mean. Each row has a first segment; those of
-# long rows follow after all the first ones. Defines `segment_row`, and `slot` [segments, length], each slot's
+# long rows follow after all the first ones. Defines their `extra_row`, and `slot` [segments, length], each slot's
 # place among the values, with `is_inside` false past the row's end.
 # The first row always has a second segment, since OpenVINO crashes on a ScatterElements of nothing.
 _SEGMENTS = f"""
